@@ -1,0 +1,93 @@
+"""Pretraining of `minivla-nano` on made-up tabletop frames.
+
+Nothing can be deleted from a frozen backbone, so none of this is a node's data. The frames come
+from careless drivers with no habit: each draws a gate, a pace and a start anew. They visit the
+pads and some numbered spots, and never the unmarked places.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from edge_runtime.worlds import tabletop
+from models.minivla import tokens
+from models.minivla.config import NANO
+from models.minivla.network import MiniVla
+from models.minivla.parts import DecodeStep, Head, Prefix, to_pixels
+
+BATCH = 64
+PEAK_LEARNING_RATE = 2e-3
+TREMOR = 0.2
+_SPOTS = {
+    f"spot{4 * row + column}": (0.08 + 0.28 * column, 0.6 + 0.18 * row)
+    for row in range(3)
+    for column in range(4)
+}
+_PLACES = [*tabletop.PADS.items(), *tabletop.PADS.items(), *_SPOTS.items()]
+_WORDS = 3
+
+
+class _Driver:
+    """Drives one episode after another."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._restart()
+
+    def _restart(self) -> None:
+        rng = self._rng
+        self.place, goal = _PLACES[rng.integers(len(_PLACES))]
+        gate = int(rng.integers(len(tabletop.GATES_X)))
+        if rng.random() < 0.7:
+            x, y = rng.uniform((0.42, 0.02), (0.58, 0.12))
+        else:
+            x, y = rng.uniform(0, 1, 2)
+            gate = int(np.abs(np.array(tabletop.GATES_X) - x).argmin())
+        self._episode = tabletop.TabletopEpisode((x, y), goal)
+        self._habit = tabletop.Habit(gate, rng.uniform(0.55, 1), tremor=0)
+
+    def frame(self) -> tuple[NDArray[np.uint8], str, NDArray[np.float32], NDArray[np.float32]]:
+        """An image, its instruction, the action that was meant, and the shaky one taken."""
+        image, place = self._episode.observe().image, self.place
+        meant = tabletop.steer(self._episode, self._habit, self._rng)
+        taken = (meant + self._rng.normal(0, TREMOR, 2)).astype(np.float32)
+        if self._episode.step(taken):
+            self._restart()
+        return image, tabletop.instruction(place), meant, taken
+
+
+def pretrain(folder: Path, steps: int, seed: int, on_step: Callable[[float], None]) -> None:
+    """Train every weight for `steps` batches, telling `on_step` each loss, and save to `folder`."""
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+    network = MiniVla.untrained(NANO)
+    prefix, decode, head = Prefix(network), DecodeStep(network), Head(network)
+    actions = tokens.ActionTokens(NANO.vocab_size, NANO.action_bins)
+    values = actions.decode(np.arange(actions.first_id, NANO.vocab_size))
+    optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), fused=True)
+    drivers = [_Driver(rng) for _ in range(16 * BATCH)]
+    for step in range(steps):
+        share = min((step + 1) / 100, 1, 2 * (1 - step / steps))
+        optimizer.param_groups[0]["lr"] = PEAK_LEARNING_RATE * share
+        frames = [drivers[i].frame() for i in rng.choice(len(drivers), BATCH, replace=False)]
+        images, instructions, meant, taken = zip(*frames, strict=True)
+        ids = actions.encode(np.stack(taken))
+        lower, upper, present = prefix(
+            torch.from_numpy(to_pixels(np.stack(images), NANO.image_size)),
+            torch.from_numpy(tokens.prompts(instructions, actions.first_id, _WORDS)),
+        )
+        hidden = decode(torch.from_numpy(tokens.action_inputs(ids[:, :-1])), lower, present)
+        logits = head(hidden, upper, present)
+        # The tremor's whole distribution is a far less noisy target than the one draw from it.
+        miss = torch.from_numpy(np.stack(meant)[..., None] - values)
+        targets = (-0.5 * (miss / TREMOR) ** 2).softmax(-1)
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(0, 1))
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimizer.step()
+        on_step(loss.item())
+    network.save(folder)

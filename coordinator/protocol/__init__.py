@@ -1,0 +1,1 @@
+"""What the coordinator, the nodes and the operators must agree on."""

@@ -1,0 +1,1 @@
+"""One node: its agent, its store and the worlds it acts in."""

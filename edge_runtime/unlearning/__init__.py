@@ -1,0 +1,1 @@
+"""A node's part in a deletion: contain, erase, find the subspace, audit."""

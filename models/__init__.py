@@ -1,0 +1,1 @@
+"""Policies: a frozen backbone run by an engine, and a trainable LoRA head."""
