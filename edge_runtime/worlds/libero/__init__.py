@@ -1,0 +1,5 @@
+"""The LIBERO benchmark as a world. Nothing of LIBERO is imported until an episode starts."""
+
+from edge_runtime.worlds.libero.world import Libero
+
+__all__ = ["Libero"]

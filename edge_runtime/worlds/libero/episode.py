@@ -1,0 +1,48 @@
+"""One attempt at a LIBERO task."""
+
+import numpy as np
+
+from coordinator.protocol.errors import MuteError
+from edge_runtime.worlds.interface import Floats, Observation
+from edge_runtime.worlds.libero.simulator import IDLE, Simulator
+
+
+class LiberoEpisode:
+    """Runs until LIBERO's success check holds, or for `max_steps` simulator steps."""
+
+    def __init__(
+        self, simulator: Simulator, seed: int, image_size: int, action_repeat: int, max_steps: int
+    ) -> None:
+        simulator.reset(seed)
+        self._simulator = simulator
+        self._generation = simulator.generation
+        self._image_size = image_size
+        self._action_repeat = action_repeat
+        self._steps_left = max_steps
+        self._succeeded = False
+
+    @property
+    def simulator(self) -> Simulator:
+        if self._simulator.generation != self._generation:
+            raise RuntimeError("LIBERO runs one episode at a time, and a later one has started.")
+        return self._simulator
+
+    @property
+    def over(self) -> bool:
+        return self._succeeded or self._steps_left == 0
+
+    def observe(self) -> Observation:
+        return Observation(self.simulator.render(self._image_size), self.simulator.state())
+
+    def step(self, action: Floats) -> bool:
+        if action.shape != IDLE.shape or not np.isfinite(action).all():
+            raise MuteError(f"A LIBERO action is 7 finite numbers, but the policy gave {action}.")
+        for _ in range(self._action_repeat):
+            if self.over:
+                break
+            self._succeeded = self.simulator.step(np.clip(action, -1, 1))
+            self._steps_left -= 1
+        return self.over
+
+    def succeeded(self) -> bool:
+        return self._succeeded

@@ -1,0 +1,128 @@
+"""One task's MuJoCo simulation. A process holds one at a time, since each takes gigabytes."""
+
+import gc
+import itertools
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_runtime.worlds.interface import Floats, Pixels
+from edge_runtime.worlds.libero.loading import graphics_error, load_environment
+
+Doubles = NDArray[np.float64]
+
+IDLE = np.array([0, 0, 0, 0, 0, 0, -1], dtype=np.float32)
+"""Stay still, with the gripper open."""
+SETTLING_STEPS = 10
+
+_BOX_CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
+
+
+class Simulator:
+    """LIBERO's environment for one task. Get it from `Simulator.of`."""
+
+    _loaded: ClassVar["Simulator | None"] = None
+
+    @classmethod
+    def of(cls, problem: Path, assets: Path | None) -> "Simulator":
+        """The simulator in memory if it is this task's; if not, a new one in its place."""
+        if cls._loaded is None or cls._loaded._source != (problem, assets):
+            if cls._loaded is not None:
+                cls._loaded._close()
+                cls._loaded = None
+            cls._loaded = cls(problem, assets)
+        return cls._loaded
+
+    def __init__(self, problem: Path, assets: Path | None) -> None:
+        self._source = (problem, assets)
+        self._env: Any = load_environment(problem, assets)
+        self.generation = 0
+        """Goes up whenever the scene is reset or closed, which ends the episode in it."""
+        # robosuite would poll every sensor at every physics step. We read what we need.
+        for name in self._env.observation_names:
+            self._env.modify_observable(name, "enabled", False)
+        self._attach_renderer()
+
+    def _attach_renderer(self) -> None:
+        from robosuite.utils.binding_utils import MjRenderContextOffscreen
+
+        try:
+            renderer = MjRenderContextOffscreen(self._env.sim, device_id=-1)
+        except (ImportError, RuntimeError) as error:
+            raise graphics_error(error) from error
+        renderer.vopt.geomgroup[:2] = (0, 1)  # Draw visual meshes, not collision shapes.
+
+    def _close(self) -> None:
+        self.generation += 1
+        self._env.close()
+        self._env = None
+        # A renderer that is collected late would free the next one's textures.
+        gc.collect()
+
+    def reset(self, seed: int) -> None:
+        """Draw a start from the task's own placement regions, and let the objects settle."""
+        self.generation += 1
+        self._undo_last_episode()
+        outside = np.random.get_state()
+        np.random.seed(np.random.SeedSequence(seed).generate_state(4))
+        try:
+            self._env.reset()
+        finally:
+            np.random.set_state(outside)
+        for _ in range(SETTLING_STEPS):
+            self.step(IDLE)
+
+    def _undo_last_episode(self) -> None:
+        """Restore what a reset leaves as it was unless it recompiles the model, which is slow."""
+        gripper = self._env.robots[0].gripper
+        gripper.current_action = np.zeros(gripper.dof)
+        # LIBERO places objects on a fixture as if the fixture were still where the XML has it.
+        for fixture in self._env.fixtures_dict.values():
+            body, xml = self._env.sim.model._model.body(fixture.root_body), fixture.get_obj()
+            body.pos = np.array(xml.get("pos", "0 0 0").split(), dtype=float)
+            body.quat = np.array(xml.get("quat", "1 0 0 0").split(), dtype=float)
+
+    def step(self, action: Floats) -> bool:
+        """Advance 1/20 s. True if LIBERO's success check then holds."""
+        _, _, succeeded, _ = self._env.step(action.astype(np.float64))
+        return bool(succeeded)
+
+    def render(self, size: int) -> Pixels:
+        """The agentview camera, upright."""
+        return np.ascontiguousarray(self._env.sim.render(size, size, camera_name="agentview")[::-1])
+
+    def state(self) -> Floats:
+        """Gripper position, axis-angle and two finger joints, as LIBERO's files have them."""
+        from robosuite.utils.transform_utils import convert_quat, quat2axisangle
+
+        robot, data = self._env.robots[0], self._env.sim.data
+        turn = quat2axisangle(convert_quat(data.get_body_xquat(robot.robot_model.eef_name), "xyzw"))
+        fingers = [data.get_joint_qpos(joint) for joint in robot.gripper.joints]
+        return np.array([*self.gripper_position(), *turn, *fingers], dtype=np.float32)
+
+    def gripper_position(self) -> Doubles:
+        return np.array(self._env.sim.data.site_xpos[self._env.robots[0].eef_site_id])
+
+    def gripper_rotation(self) -> Doubles:
+        return np.array(self._env.sim.data.site_xmat[self._env.robots[0].eef_site_id]).reshape(3, 3)
+
+    def goals(self) -> list[list[str]]:
+        """The predicates of success, such as ["in", "milk_1", "basket_1_contain_region"]."""
+        return list(self._env.parsed_problem["goal_state"])
+
+    def corners(self, name: str) -> Doubles:
+        """The corners of the boxes that make up an object or a region, one to a row."""
+        model, data = self._env.sim.model._model, self._env.sim.data._data
+        if name in self._env.object_sites_dict:
+            site = data.site(name)
+            local = _BOX_CORNERS * model.site(name).size
+            return np.array(site.xpos + local @ site.xmat.reshape(3, 3).T)
+        boxes = []
+        for geom in map(data.geom, self._env.get_object(name).contact_geoms):
+            centre, half_size = model.geom_aabb[geom.id].reshape(2, 3)
+            boxes.append(
+                geom.xpos + (centre + _BOX_CORNERS * half_size) @ geom.xmat.reshape(3, 3).T
+            )
+        return np.concatenate(boxes)
