@@ -112,17 +112,22 @@ class Simulator:
         """The predicates of success, such as ["in", "milk_1", "basket_1_contain_region"]."""
         return list(self._env.parsed_problem["goal_state"])
 
-    def corners(self, name: str) -> Doubles:
-        """The corners of the boxes that make up an object or a region, one to a row."""
+    def shape(self, name: str) -> Doubles:
+        """The boxes that make up an object or a region: boxes × 8 corners × 3."""
         model, data = self._env.sim.model._model, self._env.sim.data._data
         if name in self._env.object_sites_dict:
             site = data.site(name)
             local = _BOX_CORNERS * model.site(name).size
-            return np.array(site.xpos + local @ site.xmat.reshape(3, 3).T)
+            return np.array([site.xpos + local @ site.xmat.reshape(3, 3).T])
         boxes = []
         for geom in map(data.geom, self._env.get_object(name).contact_geoms):
             centre, half_size = model.geom_aabb[geom.id].reshape(2, 3)
             boxes.append(
                 geom.xpos + (centre + _BOX_CORNERS * half_size) @ geom.xmat.reshape(3, 3).T
             )
-        return np.concatenate(boxes)
+        return np.array(boxes)
+
+    def obstacles(self, name: str) -> Doubles:
+        """The shape of every object and fixture but one."""
+        others = (self._env.objects_dict | self._env.fixtures_dict).keys() - {name}
+        return np.concatenate([self.shape(other) for other in others])
