@@ -22,6 +22,13 @@ SOUP = "pick_up_the_alphabet_soup_and_place_it_in_the_basket"
 BOWL_ON_STOVE = "pick_up_the_black_bowl_on_the_stove_and_place_it_on_the_plate"
 MOKA_POTS = "KITCHEN_SCENE8_put_both_moka_pots_on_the_stove"
 SIDEWAYS = np.array([0, 1, 0, 0, 0, 0, 1], dtype=np.float32)
+HIDE_OSMESA = """
+import ctypes
+load = ctypes.CDLL.__init__
+ctypes.CDLL.__init__ = lambda self, name, *args, **kwargs: load(
+    self, name and str(name).replace("OSMesa", "Absent"), *args, **kwargs
+)
+"""
 
 
 def run_python(code, **environment):
@@ -97,6 +104,7 @@ def test_what_cannot_start_says_why(tmp_path):
     ("sabotage", "backend", "reason"),
     [
         ("sys.modules['robosuite'] = None", "osmesa", "make libero"),
+        (HIDE_OSMESA, "osmesa", "apt-get install libosmesa6"),
         ("", "crayon", "MUJOCO_GL=crayon"),
     ],
 )
@@ -105,6 +113,14 @@ def test_a_broken_install_says_how_to_mend_it(sabotage, backend, reason):
     result = run_python(f"{sabotage}\n{start}", MUJOCO_GL=backend)
     assert "MuteError" in result.stderr.splitlines()[-1]
     assert reason in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.libero
+def test_a_failed_download_says_where_to_get_the_assets(tmp_path):
+    start = f"Libero('libero_object').start({SOUP!r}, 0)"
+    result = run_python(start, HOME=str(tmp_path), HF_HUB_OFFLINE="1")
+    assert "MuteError: LIBERO could not download its assets" in result.stderr
+    assert result.stdout == ""
 
 
 @pytest.mark.libero

@@ -51,7 +51,7 @@ def _check_assets(folder: Path) -> None:
         )
 
 
-def graphics_error(cause: Exception) -> MuteError:
+def graphics_error(cause: Exception | str) -> MuteError:
     return MuteError(
         f"LIBERO cannot render with MUJOCO_GL={os.environ['MUJOCO_GL']}: {cause}. Run "
         "`apt-get install libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0`, and set "
@@ -73,14 +73,16 @@ def load_environment(problem: Path, assets: Path | None) -> Any:
         except ModuleNotFoundError as error:
             raise MuteError(f"LIBERO needs {error.name}, which is missing. {INSTALL}") from error
         except (AttributeError, ImportError, OSError, RuntimeError) as error:
-            # PyOpenGL reports a library that it could not load as an AttributeError.
+            # Older PyOpenGL reports a library that it could not load as an AttributeError.
             raise graphics_error(error) from error
+        if os.environ["MUJOCO_GL"] == "osmesa" and not mujoco.osmesa.osmesa.OSMesaCreateContextExt:
+            raise graphics_error("libOSMesa was not found")
         # MuJoCo's own handler prints to stdout from C, and leaves a log in the current folder.
         mujoco.set_mju_user_warning(log.warning)
         # LIBERO ignores the `assets` key of its config. This is the only way to name a folder.
         libero._assets_path_cache = None if assets is None else str(assets)
-        if assets is None:
-            _check_assets(Path(libero.get_assets_path()))
+        if not Path(libero.get_assets_path()).is_dir():
+            raise MuteError(f"LIBERO could not download its assets. {GET_ASSETS}")
         try:
             return ControlEnv(
                 str(problem),

@@ -46,11 +46,12 @@ class Simulator:
         self._attach_renderer()
 
     def _attach_renderer(self) -> None:
+        from OpenGL.error import Error as OpenGLError
         from robosuite.utils.binding_utils import MjRenderContextOffscreen
 
         try:
             renderer = MjRenderContextOffscreen(self._env.sim, device_id=-1)
-        except (ImportError, RuntimeError) as error:
+        except (ImportError, OpenGLError, RuntimeError) as error:
             raise graphics_error(error) from error
         renderer.vopt.geomgroup[:2] = (0, 1)  # Draw visual meshes, not collision shapes.
 
