@@ -1,0 +1,5 @@
+"""`python -m coordinator` is `mute`."""
+
+from coordinator.cli import main
+
+main()

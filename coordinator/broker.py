@@ -1,0 +1,32 @@
+"""The embedded broker, amqtt on loopback: `python -m coordinator.broker PORT`."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+
+from amqtt.broker import Broker
+
+from coordinator.protocol.commandline import become_service
+from coordinator.protocol.link import LOOPBACK
+
+
+async def _serve(port: int) -> None:
+    broker = Broker(
+        {
+            "listeners": {"default": {"type": "tcp", "bind": f"{LOOPBACK}:{port}"}},
+            # Naming the plugins leaves out the default ones, which log packets.
+            "plugins": {
+                "amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}
+            },
+        }
+    )
+    await broker.start()
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    become_service()
+    logging.getLogger("amqtt").setLevel(logging.ERROR)
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(_serve(int(sys.argv[1])))

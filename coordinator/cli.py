@@ -1,0 +1,106 @@
+"""`mute`: the operator's command."""
+
+import tempfile
+import time
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coordinator import verbs, views
+from coordinator.commands import GetStatus
+from coordinator.demo import run_demo
+from coordinator.launcher import launch
+from coordinator.presets import write_preset
+from coordinator.protocol import commandline
+from coordinator.protocol.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption, say
+from coordinator.protocol.config_file import load_testbed
+from coordinator.server import serve as serve_testbed
+
+app = commandline.new_app("Run a MUTE testbed, and delete data from it so that it stays deleted.")
+
+
+class Preset(str, Enum):
+    tabletop = "tabletop"
+    libero = "libero"
+
+
+class Backbone(str, Enum):
+    minivla_nano = "minivla-nano"
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path | None,
+        typer.Option("--dir", help="Resumes if it was used before. By default a temporary one."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="By default 0.")] = None,
+    backbone: Backbone | None = None,
+    method: Annotated[verbs.Method | None, typer.Option(help="`retrain` is the control.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train four simulated nodes, delete one, watch, and show the receipt."""
+    commandline.stop_on_signals()
+    chosen = {
+        "seed": seed,
+        "backbone": backbone and backbone.value,
+        "method": method and method.value,
+    }
+    given: dict[str, object] = {name: each for name, each in chosen.items() if each is not None}
+    receipt = run_demo(folder or Path(tempfile.mkdtemp(prefix="mute-demo-")), given)
+    verbs.show(receipt, as_json, views.receipt)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
+    preset: Preset = Preset.tabletop,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a commented testbed.yaml."""
+    config = write_preset(folder, preset.value)
+    verbs.show({"config": str(config)}, as_json, lambda _: print(f"Wrote {config}."))
+
+
+@app.command()
+def check(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+    """Validate the config. With --json, print it with every default filled in."""
+    testbed = load_testbed(config)
+    summary = f"{config} is valid: {testbed.world.name}, on {', '.join(testbed.node_names)}."
+    verbs.show(testbed.document(), as_json, lambda _: print(summary))
+
+
+@app.command()
+def up(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Run the coordinator and the local nodes until interrupted."""
+    commandline.stop_on_signals()
+    with launch(config) as ask:
+        say("The testbed is up. Use `mute shell` in another terminal. Ctrl-C stops it.")
+        while True:
+            ask(GetStatus())
+            time.sleep(2)
+
+
+@app.command()
+def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Run the coordinator alone until interrupted."""
+    testbed = load_testbed(config)
+    commandline.become_service()
+    serve_testbed(testbed)
+
+
+@app.command()
+def shell(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Open a prompt for the commands below."""
+    from coordinator.shell import run_shell
+
+    raise typer.Exit(run_shell(config))
+
+
+app.registered_commands += verbs.app.registered_commands
+
+
+def main() -> None:
+    commandline.run(app)

@@ -1,0 +1,87 @@
+"""`mute demo`: train a small fleet, delete one client, watch, and give the receipt."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from coordinator.children import Children
+from coordinator.client import Ask, query
+from coordinator.commands import Delete, GetReceipt, GetRequests
+from coordinator.launcher import launch
+from coordinator.ledger import Ledger
+from coordinator.presets import write_preset
+from coordinator.progress import follow_request, run_rounds
+from coordinator.protocol.commandline import DEFAULT_CONFIG, say
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Selection
+from coordinator.protocol.storage import write_durably
+from coordinator.receipts import Document
+from coordinator.requests import Method
+
+ROUNDS = 16
+OWNER = "node-1"
+OWNER_DEMONSTRATIONS, OTHERS_DEMONSTRATIONS = 60, 30
+
+
+class Choices(BaseModel):
+    """Kept in the demo's folder, where it also marks a testbed that the demo may delete from."""
+
+    seed: int = 0
+    backbone: str = "minivla-nano"
+    method: Method = "mute"
+
+
+def run_demo(folder: Path, given: dict[str, object]) -> Document:
+    """`given` holds the choices that the user made. A folder that was used before resumes."""
+    choices = _settle_choices(folder, given)
+    config = folder / DEFAULT_CONFIG
+    if not config.exists():
+        write_preset(folder, "tabletop", choices.seed)
+    testbed = load_testbed(config)
+    say(f"The demo's testbed is {config}. Its world is simulated.")
+    if not Ledger.file(testbed.coordinator_dir).exists():
+        _record_demonstrations(config, testbed)
+    elif (requests := query(testbed, GetRequests())["requests"]) and requests[0][
+        "stage"
+    ] == "closed":
+        return query(testbed, GetReceipt(request=1))
+    with launch(config) as ask:
+        if not ask(GetRequests())["requests"]:
+            _train_and_delete(ask, choices.method)
+        return follow_request(ask, 1)
+
+
+def _settle_choices(folder: Path, given: dict[str, object]) -> Choices:
+    file = folder / "demo.json"
+    if not file.exists():
+        if (folder / DEFAULT_CONFIG).exists() or (folder / "state").exists():
+            raise MuteError(f"{folder} holds a testbed that is not a demo. Choose another --dir.")
+        folder.mkdir(parents=True, exist_ok=True)
+        write_durably(file, Choices.model_validate(given).model_dump_json().encode())
+    try:
+        choices = Choices.model_validate_json(file.read_bytes())
+    except ValidationError as error:
+        raise MuteError(f"{file} was not written by the demo. Choose another --dir.") from error
+    for name, value in given.items():
+        if (earlier := getattr(choices, name)) != value:
+            raise MuteError(f"{folder} holds a demo with --{name} {earlier}. Choose another --dir.")
+    return choices
+
+
+def _record_demonstrations(config: Path, testbed: Testbed) -> None:
+    with Children(testbed.state_dir / "logs") as children:
+        for node in testbed.node_names:
+            count = OWNER_DEMONSTRATIONS if node == OWNER else OTHERS_DEMONSTRATIONS
+            arguments = "--config", config.resolve(), "--node", node, "--count", count
+            children.start(f"agent-{node}", "edge_runtime", "data", "generate", *arguments)
+        children.finish()
+
+
+def _train_and_delete(ask: Ask, method: Method) -> None:
+    say(f"{OWNER}'s demonstrator always takes the leftmost gate. The fleet will pick that up.")
+    run_rounds(ask, until=ROUNDS)
+    say(f"Now {OWNER} asks to be deleted. The others' rollouts still carry its habit.")
+    selection = Selection(granularity="client", targets=(OWNER,))
+    ask(Delete(selection=selection, method=method, token="demo"))

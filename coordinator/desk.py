@@ -1,0 +1,108 @@
+"""The coordinator's answers to operators."""
+
+from coordinator import audits, commands, intake
+from coordinator.fleet import Fleet
+from coordinator.protocol.codec import Message
+from coordinator.protocol.errors import MuteError, unknown
+from coordinator.receipts import Document, bli_document, receipt
+from coordinator.requests import Measurement, Request
+
+
+def handle(fleet: Fleet, operator: str, command: Message) -> commands.Answer:
+    return commands.Answer(document=_document(fleet, operator, command))
+
+
+def _document(fleet: Fleet, operator: str, command: Message) -> Document:
+    ledger = fleet.ledger
+    match command:
+        case commands.GetStatus():
+            return _status(fleet)
+        case commands.GetRequests():
+            return {"requests": [_summary(request) for request in ledger.requests()]}
+        case commands.GetReceipt():
+            return receipt(ledger, _find(ledger.requests(), command.request))
+        case commands.RunUntil():
+            if set(fleet.testbed.node_names) <= ledger.deleted_clients():
+                raise MuteError("Every node has been deleted. Add one to the config.")
+            with ledger.db.transaction():
+                ledger.db.set("target_round", max(command.round, ledger.target_round))
+            return _status(fleet)
+        case commands.SetPaused():
+            ledger.db.set("paused", command.paused)
+            return _status(fleet)
+        case commands.AuditNow():
+            return _audit(fleet)
+        case commands.Preview():
+            return intake.plan(fleet, command.selection).document()
+        case commands.Delete():
+            return receipt(ledger, intake.accept(fleet, command, operator))
+    raise MuteError(f"The coordinator does not take {type(command).__name__} messages.")
+
+
+def _find(requests: list[Request], id: int | None) -> Request:
+    if not requests:
+        raise MuteError("Nothing has been deleted yet, so there is no receipt.")
+    by_id = {request.id: request for request in requests}
+    if id is not None and id not in by_id:
+        raise unknown("request", str(id), map(str, by_id))
+    return requests[-1] if id is None else by_id[id]
+
+
+def _summary(request: Request) -> Document:
+    return {
+        "request": request.id,
+        "granularity": request.selection.granularity,
+        "targets": list(request.selection.targets),
+        "method": request.method,
+        "state": request.state,
+        "stage": request.stage,
+    }
+
+
+def _status(fleet: Fleet) -> Document:
+    ledger, online = fleet.ledger, fleet.transport.online()
+    deleted, uplink = ledger.deleted_clients(), ledger.enrolled()
+    return {
+        "testbed": fleet.testbed.name,
+        "round": ledger.round,
+        "target_round": ledger.target_round,
+        "version": ledger.version if ledger.version >= 0 else None,
+        "paused": ledger.paused,
+        "success_rate": ledger.last_rollouts().rate,
+        "nodes": [
+            {
+                "name": name,
+                "online": name in online,
+                "deleted": name in deleted,
+                "activity": online[name].activity if name in online else None,
+                "trajectories": online[name].trajectories if name in online else None,
+                "uplink_bytes": uplink.get(name, 0),
+                "problem": fleet.problems.get(name),
+            }
+            for name in fleet.testbed.node_names
+        ],
+        "requests": [_summary(each) for each in ledger.requests() if each.stage != "closed"],
+    }
+
+
+def _audit(fleet: Fleet) -> Document:
+    """The deployed version, measured now. It changes no receipt's verdict."""
+    ledger, version = fleet.ledger, fleet.ledger.version
+    if version < 0:
+        raise MuteError("There is no adapter to audit yet. Use `run` first.")
+    adapter = ledger.files.version(version)
+    success = audits.success_rate(fleet, adapter)
+    if success is None:
+        raise MuteError("No node could run the audit. `status` shows why.")
+    probed = []
+    for request in ledger.requests():
+        if request.holders and not request.purging:
+            now = Measurement()
+            audits.probe(fleet, request, adapter, now)
+            probed.append(_summary(request) | {"fsr": now.fsr.rate, "bli": bli_document(now)})
+    return {
+        "version": version,
+        "sr": success.rate,
+        "rollouts": success.rollouts,
+        "requests": probed,
+    }

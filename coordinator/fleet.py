@@ -1,0 +1,97 @@
+"""The nodes, as the ledger knows them: who has followed the orders, and who may be given work."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from coordinator.ledger import Ledger
+from coordinator.protocol.codec import M, Message, encode, expect
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Compliance, Sync, Synced
+from coordinator.transport import Transport
+
+log = logging.getLogger(__name__)
+
+
+class Fleet:
+    def __init__(self, testbed: Testbed, ledger: Ledger, transport: Transport) -> None:
+        self.testbed, self.ledger, self.transport = testbed, ledger, transport
+        self.epoch = ledger.epoch
+        """The epoch of the last `sync`. Jobs carry it."""
+        self.problems: dict[str, str] = {}
+        """Why a node's last job failed."""
+        self._synced: dict[str, tuple[str, int]] = {}
+
+    def ready(self) -> list[str]:
+        """The nodes that are online and have followed every order since they last started."""
+        online = self.transport.online().items()
+        return sorted(n for n, beat in online if self._synced.get(n) == (beat.boot, self.epoch))
+
+    def workers(self) -> list[str]:
+        """The ready nodes that have not been deleted."""
+        deleted = self.ledger.deleted_clients()
+        return [node for node in self.ready() if node not in deleted]
+
+    def ask(
+        self,
+        calls: Mapping[str, Message],
+        kind: type[M],
+        *,
+        charge: int | None = None,
+        check: Callable[[M], None] = lambda _: None,
+    ) -> dict[str, M]:
+        """The good replies. Their bytes, and those of bad ones, count towards request `charge`."""
+        accepted = {}
+        for node, reply in self.transport.ask(calls, self.testbed.timeouts.job).items():
+            if charge is not None:
+                self.ledger.charge(charge, len(encode(reply)))
+            try:
+                answer = expect(reply, kind)
+                check(answer)
+            except MuteError as error:
+                self._complain(node, f"{type(calls[node]).__name__}: {error}")
+            else:
+                accepted[node] = answer
+                self.problems.pop(node, None)
+        return accepted
+
+    def sync(self) -> None:
+        """Bring every online node up to the ledger's orders. Their reports can add to those."""
+        while True:
+            with self.ledger.db.transaction():
+                self.epoch, requests = self.ledger.epoch, self.ledger.requests()
+            online = self.transport.online()
+            behind = online.keys() - set(self.ready())
+            orders = tuple(request.order() for request in requests)
+            sync = Sync(ledger=self.ledger.id, epoch=self.epoch, orders=orders)
+            newest = max((each.id for each in requests if each.stage != "closed"), default=None)
+            replies = self.ask(dict.fromkeys(sorted(behind), sync), Synced, charge=newest)
+            for node, reply in replies.items():
+                self._record(node, reply.requests)
+                if self._same_model(node, reply.fingerprint):
+                    self._synced[node] = online[node].boot, reply.epoch
+            if self.epoch == self.ledger.epoch:
+                return
+
+    def _record(self, node: str, reports: Mapping[int, Compliance]) -> None:
+        with self.ledger.db.transaction():
+            self.ledger.enrol(node)
+            for request in self.ledger.requests():
+                done = reports.get(request.id)
+                if done and not request.confirmed_by(node):
+                    request.compliance[node] = done
+                    request.digests = sorted({*request.digests, *done.digests})
+                    self.ledger.save_request(request)
+
+    def _same_model(self, node: str, fingerprint: str) -> bool:
+        if self.ledger.version < 0:
+            self.ledger.db.set("fingerprint", self.ledger.db.setting("fingerprint", fingerprint))
+        shared = self.ledger.db.setting("fingerprint")
+        if fingerprint != shared:
+            self._complain(node, f"It runs {fingerprint}, and the shared adapter is for {shared}.")
+        return bool(fingerprint == shared)
+
+    def _complain(self, node: str, problem: str) -> None:
+        if self.problems.get(node) != problem:
+            log.warning("%s: %s", node, problem)
+        self.problems[node] = problem

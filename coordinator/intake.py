@@ -1,0 +1,117 @@
+"""Checking what a deletion would touch, and accepting it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from coordinator.commands import Delete
+from coordinator.fleet import Fleet
+from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.messages import Holdings, Selection, Survey
+from coordinator.receipts import Document
+from coordinator.requests import Request
+
+
+@dataclass(frozen=True)
+class Plan:
+    selection: Selection
+    holdings: Mapping[str, Holdings]
+    absent: list[str]
+
+    @property
+    def digests(self) -> list[str]:
+        return sorted({digest for each in self.holdings.values() for digest in each.digests})
+
+    def document(self) -> Document:
+        counts = {"demonstrations", "collected", "exposed"}
+        return {
+            "granularity": self.selection.granularity,
+            "targets": list(self.selection.targets),
+            "nodes": {
+                node: each.model_dump(include=counts) for node, each in self.holdings.items()
+            },
+            "absent": self.absent,
+        }
+
+
+def plan(fleet: Fleet, selection: Selection) -> Plan:
+    """Ask the nodes what they hold. Raises for a target that is unknown or already deleted."""
+    kind, targets = selection.granularity, selection.targets
+    if kind != "trajectory" and len(targets) > 1:
+        raise MuteError(f"A request deletes one {kind}. Put a name with spaces in quotes.")
+    _refuse_repeats(fleet, selection)
+    known = {*fleet.testbed.node_names, *fleet.ledger.enrolled()}
+    if kind == "client" and targets[0] not in known:
+        raise unknown("node", targets[0], known)
+    found = _survey(fleet, Survey(selection=selection), known)
+    if kind == "client" and found.digests:
+        found = _survey(fleet, Survey(selection=selection, digests=tuple(found.digests)), known)
+    unasked = f" Could not ask {', '.join(found.absent)}." if found.absent else ""
+    if kind == "task":
+        tasks = {*fleet.testbed.world.tasks, *(t for h in found.holdings.values() for t in h.tasks)}
+        if targets[0] not in tasks:
+            raise MuteError(f"{unknown('task', targets[0], tasks)}{unasked}")
+    if kind == "trajectory" and (missing := sorted(set(targets) - set(found.digests))):
+        raise MuteError(
+            f"Unknown trajectory {missing[0]!r}: no node holds it, or it is deleted already."
+            f"{unasked} `mute-node data list` shows a node's ids."
+        )
+    return found
+
+
+def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
+    """Write the request to the ledger. From then on, no update that used its data is merged."""
+    ledger, selection = fleet.ledger, command.selection
+    if repeated := [each for each in ledger.requests() if each.token == command.token]:
+        return repeated[0]
+    found = plan(fleet, selection)
+    suspects = {n for n, each in found.holdings.items() if each.demonstrations + each.collected}
+    witnesses = ledger.enrolled().keys() - _gone(fleet)
+    if selection.granularity == "client":
+        suspects.add(selection.targets[0])
+    elif selection.granularity == "task":
+        suspects |= witnesses & set(found.absent)
+    with ledger.db.transaction():
+        _refuse_repeats(fleet, selection)
+        request = Request(
+            id=len(ledger.requests()) + 1,
+            token=command.token,
+            operator=operator,
+            selection=selection,
+            method=command.method,
+            version=ledger.version,
+            round=ledger.count("round"),
+            deadline_s=ledger.now() + fleet.testbed.deletion.deadline,
+            suspects=sorted(suspects),
+            witnesses=sorted(witnesses | suspects),
+            digests=found.digests,
+        )
+        ledger.save_request(request)
+        ledger.save_clock()
+    return request
+
+
+def _survey(fleet: Fleet, survey: Survey, known: set[str]) -> Plan:
+    gone = _gone(fleet)
+    asked = sorted(fleet.transport.online().keys() - gone)
+    replies = fleet.transport.ask(dict.fromkeys(asked, survey), fleet.testbed.timeouts.silence)
+    holdings = {node: reply for node, reply in replies.items() if isinstance(reply, Holdings)}
+    return Plan(survey.selection, holdings, sorted(known - gone - holdings.keys()))
+
+
+def _gone(fleet: Fleet) -> set[str]:
+    """Deleted clients that have purged all they had, and may be switched off."""
+    return {
+        each.selection.targets[0]
+        for each in fleet.ledger.requests()
+        if each.selection.granularity == "client" and each.confirmed_by(each.selection.targets[0])
+    }
+
+
+def _refuse_repeats(fleet: Fleet, selection: Selection) -> None:
+    for request in fleet.ledger.requests():
+        same = request.selection.granularity == selection.granularity
+        if same and (both := sorted({*request.selection.targets} & {*selection.targets})):
+            raise MuteError(
+                f"The {selection.granularity} {both[0]!r} is deleted already, "
+                f"by request {request.id} ({request.state})."
+            )

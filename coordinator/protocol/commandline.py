@@ -1,0 +1,94 @@
+"""What all of MUTE's commands share: options, output and exit codes."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from coordinator.protocol.errors import MuteError
+
+LIFELINE = "MUTE_EXIT_WITH_STDIN"
+"""Set by a parent that holds a pipe to its child's stdin for as long as it lives."""
+DEFAULT_CONFIG = Path("testbed.yaml")
+ConfigOption = Annotated[Path, typer.Option("--config", "-c", help="The testbed's config.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def new_app(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are plain text, never markup. A narrow terminal folds them, and a pipe does not."""
+    headers = (Column(column, overflow="fold") for column in columns)
+    table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(cell(value)) for value in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return "-" if value is None else str(value)
+
+
+def say(text: str) -> None:
+    """Progress and warnings, which stay off stdout."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def stop_on_signals() -> None:
+    """Treat SIGTERM and a closed terminal like Ctrl-C. Under nohup, the second stays ignored."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+def become_service() -> None:
+    """Log to stderr, stop on a signal, and exit if a parent that launched this has gone."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    for package in ("coordinator", "edge_runtime"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    stop_on_signals()
+    if LIFELINE in os.environ:
+        threading.Thread(target=_exit_with_parent, name="lifeline", daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    # All state is written to survive a kill, so there is nothing to finish first.
+    os._exit(1)
+
+
+def run(app: typer.Typer) -> NoReturn:
+    """Exit with 0 when done, 1 on an error, 2 on bad usage and 130 when interrupted."""
+    try:
+        app()
+    except (MuteError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    sys.exit(0)

@@ -1,0 +1,158 @@
+"""The schema of testbed.yaml. docs/configuration.md explains each key."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from coordinator.protocol.config_fields import Count, Name, Positive, Seconds, Section, Share
+from coordinator.protocol.errors import unknown
+
+
+class Broker(Section):
+    host: str = Field(min_length=1)
+    port: int = Field(default=1883, ge=1, le=65535)
+    allow_plaintext: bool = False
+
+    @model_validator(mode="after")
+    def _no_silent_plaintext(self) -> "Broker":
+        if not (self.allow_plaintext or _is_loopback(self.host)):
+            raise ValueError(
+                f"traffic to {self.host} would be neither encrypted nor authenticated; "
+                "set 'allow_plaintext: true' if you trust everyone on that network"
+            )
+        return self
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class LiberoOptions(Section):
+    suite: Literal["libero_spatial", "libero_object", "libero_goal", "libero_10"] = "libero_object"
+    assets: Path | None = None
+    image_size: int = Field(default=128, ge=16, le=1024)
+    action_repeat: Positive = 1
+    max_steps: Positive | None = None
+
+
+class WorldConfig(Section):
+    name: str = "tabletop"
+    tasks: tuple[str, ...] = ()
+    alpha: float = Field(default=0.3, gt=0)
+    options: dict[str, Any] = {}
+
+    @field_validator("name")
+    @classmethod
+    def _built_in_or_importable(cls, name: str) -> str:
+        if name not in ("tabletop", "libero") and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+            raise ValueError("use 'tabletop', 'libero' or an import path, 'my_module:MyRobot'")
+        return name
+
+    @field_validator("options")
+    @classmethod
+    def _options_of_built_ins(cls, options: dict[str, Any], info: Any) -> dict[str, Any]:
+        schemas: dict[str, type[Section]] = {"tabletop": Section, "libero": LiberoOptions}
+        if schema := schemas.get(info.data.get("name")):
+            schema.model_validate(options)
+        return options
+
+
+class Training(Section):
+    rank: int = Field(default=8, ge=1, le=256)
+    steps: Positive = 30
+    batch: Positive = 64
+    learning_rate: float = Field(default=3e-3, gt=0)
+    warmup_rounds: Count = 6
+    rollouts: Count = 24
+    shared_tasks: Share = 0.5
+    holdout: float = Field(default=0.15, ge=0, lt=1)
+
+
+class Deletion(Section):
+    deadline: Seconds = 86400.0
+    eta: float = Field(default=0.6, gt=0, le=1)
+    leakage_target: Share = 0.02
+    npo_beta: float = Field(default=0.1, gt=0)
+    retain_weight: float = Field(default=1.0, ge=0)
+    erase_steps: Positive = 80
+    subspace_rank: int = Field(default=4, ge=1, le=64)
+    reference_steps: Positive = 150
+    repair_rounds: Count = 2
+    watch_rounds: Positive = 6
+    recollect_rollouts: Count = 24
+    sr_rollouts: Positive = 128
+    fsr_rollouts: Positive = 400
+    max_irr: Share = 0.15
+    max_sr_drop: Share = 0.04
+    bli_margin: float = Field(default=0.05, ge=0, le=0.5)
+
+
+class Timeouts(Section):
+    silence: Seconds = 20.0
+    job: Seconds = 3600.0
+    startup: Seconds = 60.0
+
+
+class Node(Section):
+    name: Name
+    host: str | None = None
+    board: Literal["orin-nano", "orin-nx", "agx-orin", "agx-thor"] | None = None
+    jetpack: str | None = None
+    storage: Literal["nvme", "emmc", "sd"] | None = None
+
+
+class Testbed(Section):
+    name: Name = "testbed"
+    seed: int = Field(default=0, ge=0)
+    state_dir: Path = Path("state")
+    broker: Broker | None = None
+    """None stands for `embedded`."""
+    backbone: Literal["minivla-nano"] = "minivla-nano"
+    world: WorldConfig = WorldConfig()
+    training: Training = Training()
+    deletion: Deletion = Deletion()
+    timeouts: Timeouts = Timeouts()
+    nodes: tuple[Node, ...] = Field(min_length=1)
+
+    @field_validator("broker", mode="before")
+    @classmethod
+    def _embedded(cls, broker: object) -> object:
+        if isinstance(broker, str) and broker != "embedded":
+            raise ValueError("use 'embedded', or a mapping with 'host' and 'port'")
+        return None if broker == "embedded" else broker
+
+    @field_validator("nodes")
+    @classmethod
+    def _distinct(cls, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        names = [node.name.lower() for node in nodes]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two nodes are called {repeated[0]!r}")
+        return nodes
+
+    @property
+    def node_names(self) -> list[str]:
+        return [node.name for node in self.nodes]
+
+    @property
+    def coordinator_dir(self) -> Path:
+        return self.state_dir / "coordinator"
+
+    def node_dir(self, name: str) -> Path:
+        if name not in self.node_names:
+            raise unknown("node", name, self.node_names)
+        return self.state_dir / "nodes" / name
+
+    def document(self) -> dict[str, Any]:
+        """The config with every default filled in, in a form that reads back the same."""
+        document = self.model_dump(mode="json")
+        return document | {"broker": document["broker"] or "embedded"}

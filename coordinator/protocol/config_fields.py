@@ -1,0 +1,56 @@
+"""The kinds of value and section that testbed.yaml is made of."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from coordinator.protocol.errors import unknown
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
+"""Names become parts of topics and paths, so they hold nothing that means something there."""
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, text):
+        raise ValueError("use up to 63 letters, digits, '-', '_' or '.', and start with no sign")
+    return text
+
+
+def _seconds(text: object) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(s|min|h|d)", str(text).strip().lower())
+    if not match:
+        raise ValueError("write a time with its unit, such as '30 s', '15 min', '24 h' or '7 d'")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Seconds = Annotated[
+    float, Field(gt=0), BeforeValidator(_seconds), PlainSerializer(lambda s: f"{s:.15g} s")
+]
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, le=100_000)]
+Positive = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, section: Any) -> Any:
+        for key in section if isinstance(section, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(str(unknown("key", str(key), cls.model_fields)))
+        return {} if section is None else section

@@ -1,0 +1,199 @@
+"""Calls and replies over a link, sent again until they are acknowledged end to end.
+
+A call runs once for as long as the callee lives. If the callee restarts before it has replied,
+the call is delivered again, which is why every call is idempotent.
+"""
+
+import logging
+import queue
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+
+from coordinator.protocol.codec import Failure, Message, decode, encode
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.link import Link
+from coordinator.protocol.topics import Peer, Topics
+from coordinator.protocol.transfer import MAX_MESSAGE_BYTES, Frame, Receiver, Sender, unpack
+
+log = logging.getLogger(__name__)
+
+FORGET_AFTER_S = 120.0
+"""A caller that has been silent for this long has gone, and its reply is dropped."""
+_TICK_S = 0.1
+
+Respond = Callable[[Message], None]
+
+
+@dataclass
+class _Outgoing:
+    sender: Sender
+    future: "Future[Message]"
+    reply: Receiver = field(default_factory=Receiver)
+
+
+@dataclass
+class _Incoming:
+    heard_at: float
+    receiver: Receiver = field(default_factory=Receiver)
+    reply: Sender | None = None
+
+
+class Endpoint:
+    """One thread owns all state. `on_call` and `on_heartbeat` run on it, and must not block."""
+
+    def __init__(
+        self,
+        link: Link,
+        topics: Topics,
+        on_call: Callable[[Peer, Message, Respond], None] = lambda *_: None,
+        on_heartbeat: Callable[[Peer, Message], None] = lambda *_: None,
+    ) -> None:
+        self._link, self._topics = link, topics
+        self._on_call, self._on_heartbeat = on_call, on_heartbeat
+        self._events: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._outgoing: dict[tuple[Peer, str], _Outgoing] = {}
+        self._incoming: dict[tuple[Peer, str], _Incoming] = {}
+        self._thread = threading.Thread(target=self._run, name="endpoint", daemon=True)
+        self.received_bytes: Counter[Peer] = Counter()
+        """Every payload byte from each peer, with heartbeats, acks and repeats."""
+
+    def __enter__(self) -> "Endpoint":
+        self._thread.start()
+        self._link.open(
+            self._topics.subscriptions,
+            lambda topic, payload: self._events.put(partial(self._receive, topic, payload)),
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._events.put(None)
+        self._thread.join()
+        self._link.close()
+
+    def call(self, peer: Peer, message: Message) -> "Future[Message]":
+        """The reply to come. Cancel the future to stop trying."""
+        call = uuid.uuid4().hex
+        outgoing = _Outgoing(Sender(call, "call", _bounded(message)), Future())
+        self._events.put(lambda: self._outgoing.setdefault((peer, call), outgoing))
+        return outgoing.future
+
+    def beat(self, heartbeat: Message) -> None:
+        self._link.publish(self._topics.heartbeat, encode(heartbeat))
+
+    def _run(self) -> None:
+        while True:
+            try:
+                event = self._events.get(timeout=_TICK_S)
+                if event is None:
+                    return
+                event()
+            except queue.Empty:
+                pass
+            except (ValueError, MuteError) as error:
+                log.warning("Dropped a message: %s", str(error).splitlines()[0])
+            self._send_due(time.monotonic())
+
+    def _send_due(self, now: float) -> None:
+        senders = []
+        for key, outgoing in list(self._outgoing.items()):
+            if outgoing.future.done():
+                del self._outgoing[key]
+            else:
+                senders.append((key[0], outgoing.sender))
+        for key, incoming in list(self._incoming.items()):
+            if now - incoming.heard_at > FORGET_AFTER_S:
+                del self._incoming[key]
+            elif incoming.reply:
+                senders.append((key[0], incoming.reply))
+        for peer, sender in senders:
+            for payload in sender.due(now):
+                self._link.publish(self._topics.to(peer), payload)
+
+    def _receive(self, topic: str, payload: bytes) -> None:
+        peer = self._topics.sender(topic)
+        if peer is None:
+            return
+        self.received_bytes[peer] += len(payload)
+        if peer.role == "node" and topic.endswith("/heartbeat"):
+            self._on_heartbeat(peer, decode(payload))
+            return
+        frame, chunk = unpack(payload)
+        if (frame.leg == "call") == (frame.kind == "ack"):
+            self._as_caller(peer, frame, chunk)
+        else:
+            self._as_callee(peer, frame, chunk)
+
+    def _as_caller(self, peer: Peer, frame: Frame, chunk: bytes) -> None:
+        outgoing = self._outgoing.get((peer, frame.call))
+        if outgoing is None:
+            # Two shells of one operator share a topic, so this may be the other's reply.
+            return
+        if frame.kind == "ack":
+            outgoing.sender.on_ack(frame.index, time.monotonic())
+            return
+        data = outgoing.reply.accept(frame, chunk)
+        self._acknowledge(peer, frame, outgoing.reply)
+        if data is not None and outgoing.future.set_running_or_notify_cancel():
+            outgoing.future.set_result(_read(data))
+
+    def _as_callee(self, peer: Peer, frame: Frame, chunk: bytes) -> None:
+        now = time.monotonic()
+        incoming = self._incoming.setdefault((peer, frame.call), _Incoming(now))
+        incoming.heard_at = now
+        if frame.kind == "ack":
+            if incoming.reply:
+                incoming.reply.on_ack(frame.index, now)
+                if incoming.reply.delivered:
+                    incoming.reply = None
+            return
+        data = incoming.receiver.accept(frame, chunk)
+        self._acknowledge(peer, frame, incoming.receiver)
+        if data is not None:
+            message, respond = _read(data), partial(self._respond, incoming, frame.call)
+            if isinstance(message, Failure):
+                respond(message)
+            else:
+                self._on_call(peer, message, respond)
+
+    def _respond(self, incoming: _Incoming, call: str, reply: Message) -> None:
+        try:
+            data = _bounded(reply)
+        except MuteError as error:
+            data = encode(Failure(reason=str(error)))
+        self._events.put(partial(setattr, incoming, "reply", Sender(call, "reply", data)))
+
+    def _acknowledge(self, peer: Peer, frame: Frame, receiver: Receiver) -> None:
+        ack = Frame(call=frame.call, leg=frame.leg, kind="ack", index=receiver.have)
+        self._link.publish(self._topics.to(peer), ack.pack())
+
+
+def answer(handle: Callable[[Message], Message], call: Message) -> Message:
+    """`handle(call)`, with an error turned into a reply, so that no caller is left waiting."""
+    try:
+        return handle(call)
+    except MuteError as error:
+        return Failure(reason=str(error))
+    except Exception as error:
+        log.exception("%s failed.", type(call).__name__)
+        # The error's own text stays in this log: it could quote data that must not leave.
+        return Failure(reason=f"{type(call).__name__} raised {type(error).__name__}; see its log.")
+
+
+def _bounded(message: Message) -> bytes:
+    data = encode(message)
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise MuteError(f"A message of {len(data) >> 20} MiB is over the limit of 256 MiB.")
+    return data
+
+
+def _read(data: bytes) -> Message:
+    try:
+        return decode(data)
+    except MuteError as error:
+        return Failure(reason=str(error))

@@ -1,0 +1,85 @@
+"""The connection to the broker, treated as a lossy pipe."""
+
+import logging
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+
+from coordinator.protocol.config import Testbed
+
+log = logging.getLogger(__name__)
+
+Address = tuple[str, int]
+LOOPBACK = "127.0.0.1"
+
+
+class Link(Protocol):
+    """May lose, repeat or reorder what is published."""
+
+    def open(self, topics: Sequence[str], deliver: Callable[[str, bytes], None]) -> None:
+        """Subscribe. `deliver` may be called on any thread, and does not block."""
+
+    def publish(self, topic: str, payload: bytes) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def port_file(testbed: Testbed) -> Path:
+    """Where the embedded broker says which port it has."""
+    return testbed.state_dir / "broker" / "port"
+
+
+def broker_address(testbed: Testbed) -> Address | None:
+    """None if the broker is the embedded one and has never started."""
+    if testbed.broker:
+        return testbed.broker.host, testbed.broker.port
+    file = port_file(testbed)
+    return (LOOPBACK, int(file.read_text())) if file.exists() else None
+
+
+class MqttLink:
+    """MQTT 3.1.1 with a clean session, QoS 0 and nothing retained: the broker keeps no copy."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self.connected = threading.Event()
+        self._client = Client(
+            CallbackAPIVersion.VERSION2,
+            client_id=f"mute-{uuid.uuid4().hex[:16]}",
+            clean_session=True,
+            protocol=MQTTProtocolVersion.MQTTv311,
+        )
+
+    def open(self, topics: Sequence[str], deliver: Callable[[str, bytes], None]) -> None:
+        client = self._client
+
+        def subscribe(*_: object) -> None:
+            client.subscribe([(topic, 0) for topic in topics])
+
+        client.on_socket_open = _send_at_once
+        client.on_connect = subscribe
+        client.on_subscribe = lambda *_: self.connected.set()
+        client.on_disconnect = lambda *_: self.connected.clear()
+        client.on_connect_fail = lambda *_: log.info("No broker at %s:%d yet.", *self._address)
+        client.on_message = lambda _, __, message: deliver(message.topic, bytes(message.payload))
+        client.reconnect_delay_set(1, 5)
+        client.connect_async(*self._address, keepalive=30)
+        client.loop_start()
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        if self.connected.is_set():
+            self._client.publish(topic, payload)
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+def _send_at_once(_client: Client, _userdata: object, connection: Any) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

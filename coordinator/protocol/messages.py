@@ -1,0 +1,207 @@
+"""What the coordinator asks of a node, and what the node answers.
+
+No answer has room for a frame, an action, a feature or one trajectory's score. Every job can be
+repeated without harm, and brings the adapter that it needs, so a node keeps none on disk.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
+
+from coordinator.protocol.codec import Message, Record, Tensors
+
+MAX_TARGETS = 10_000
+
+Granularity = Literal["trajectory", "client", "task"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Heartbeat(Message):
+    epoch: NonNegativeInt
+    """How far the node has followed the ledger's orders."""
+    boot: str
+    """Changes whenever the agent restarts."""
+    activity: str
+    trajectories: dict[str, NonNegativeInt]
+    """Counts by state."""
+
+
+class Selection(Record):
+    """What a request deletes: trajectory ids, one node's name, or one task's."""
+
+    granularity: Granularity
+    targets: tuple[str, ...] = Field(min_length=1, max_length=MAX_TARGETS)
+
+
+class Survey(Message):
+    """What would this deletion touch? Changes nothing. Answered by `Holdings`."""
+
+    selection: Selection
+    digests: tuple[str, ...] = ()
+
+
+class Holdings(Message):
+    tasks: tuple[str, ...]
+    demonstrations: NonNegativeInt
+    collected: NonNegativeInt
+    exposed: NonNegativeInt
+    """Other collected trajectories: the most that containment could quarantine."""
+    digests: tuple[str, ...]
+    """The ids of the selected demonstrations, and of trajectories that were asked for by id."""
+
+
+class Order(Record):
+    """All that a node must have done about one request."""
+
+    request: int
+    selection: Selection
+    digests: tuple[str, ...] = ()
+    """Ids of deleted trajectories. Copies are deleted on any node, and cannot be imported."""
+    gamma: tuple[Fraction, ...] = ()
+    """γ of each version up to the erasure, once it has been traced."""
+    purge: bool = False
+
+
+class Sync(Message):
+    """Carry out every order. Answered by `Synced`."""
+
+    ledger: str
+    epoch: int
+    orders: tuple[Order, ...]
+
+
+class Arrival(Record):
+    """Some of the forget set, as it entered training."""
+
+    trained_from: NonNegativeInt
+    """The version that the node first trained from with this data."""
+    collected_under: NonNegativeInt | None
+    weight: NonNegativeFloat
+
+
+class Compliance(Record):
+    """What a node has done about one request."""
+
+    sealed: NonNegativeInt = 0
+    arrivals: tuple[Arrival, ...] = ()
+    digests: tuple[str, ...] = ()
+    quarantined: NonNegativeInt = 0
+    recollected: NonNegativeInt = 0
+    purged: bool = False
+
+
+class Synced(Message):
+    epoch: NonNegativeInt
+    fingerprint: str
+    requests: dict[int, Compliance]
+
+
+class Job(Message):
+    """Work that a node does only if it has followed the orders up to exactly this epoch."""
+
+    epoch: int
+
+
+class Initialise(Job):
+    """Make version 0, for which the coordinator would need torch. Answered by `Weights`."""
+
+
+class Weights(Message):
+    adapter: Tensors
+
+
+class Train(Job):
+    """One round. Answered by `Update`."""
+
+    version: NonNegativeInt
+    adapter: Tensors
+    collect: bool
+    recollect: bool
+
+
+class Counts(Record):
+    """A node's round in numbers. Training data is counted by weight."""
+
+    demonstrations: NonNegativeFloat = 0
+    cohorts: dict[NonNegativeInt, NonNegativeFloat] = Field(default_factory=dict)
+    """Collected training data, by the version that collected it."""
+    attempts: NonNegativeInt = 0
+    successes: NonNegativeInt = 0
+
+    @property
+    def size(self) -> float:
+        return self.demonstrations + sum(self.cohorts.values())
+
+
+class Update(Message):
+    version: NonNegativeInt
+    """The version that it was trained from."""
+    adapter: Tensors
+    counts: Counts
+
+
+class TrainReference(Job):
+    """Train on unshaped data alone. Answered by `Update`."""
+
+    version: NonNegativeInt
+    """The last version that the forget set had not shaped."""
+    adapter: Tensors
+
+
+class Tally(Message):
+    hits: NonNegativeInt = 0
+    rollouts: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _possible(self) -> "Tally":
+        if self.hits > self.rollouts:
+            raise ValueError("more hits than rollouts")
+        return self
+
+    @property
+    def rate(self) -> float | None:
+        return self.hits / self.rollouts if self.rollouts else None
+
+
+class Evaluate(Job):
+    """Measure SR on the retained tasks. Answered by `Tally`."""
+
+    adapter: Tensors
+
+
+class Audit(Job):
+    """Measure FSR and BLI on the node's part of a forget set. Answered by `Findings`."""
+
+    request: int
+    adapter: Tensors
+
+
+class Attack(Record):
+    """The outcome of a membership attack on one node."""
+
+    auc: Fraction
+    members: int = Field(ge=1)
+    non_members: int = Field(ge=1)
+
+
+class Findings(Message):
+    fsr: Tally
+    attack: Attack | None
+
+
+class Erase(Job):
+    """Unlearn the node's part of a forget set, down to `floor`. Answered by `Erased`."""
+
+    request: int
+    adapter: Tensors
+    reference: Tensors
+    """The scratch adapter, trained on unshaped data. Its rollouts carry no echo."""
+    shaped_from: int
+    floor: Fraction
+
+
+class Erased(Message):
+    adapter: Tensors
+    subspace: Tensors
+    """Named like an adapter, with one direction along each tensor's first axis."""
+    steps: NonNegativeInt

@@ -1,0 +1,76 @@
+"""One federated round: deploy, collect, train, merge."""
+
+import logging
+from functools import partial
+
+from coordinator import aggregation
+from coordinator.fleet import Fleet
+from coordinator.ledger import shares
+from coordinator.protocol.codec import Adapter
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Initialise, Train, Update, Weights
+
+log = logging.getLogger(__name__)
+
+
+def initialise(fleet: Fleet) -> bool:
+    """Have a node make version 0."""
+    for node in fleet.workers():
+        if made := fleet.ask({node: Initialise(epoch=fleet.epoch)}, Weights):
+            fleet.ledger.add_version("initial", made[node].adapter)
+            return True
+    return False
+
+
+def check_update(version: int, base: Adapter, update: Update) -> None:
+    if update.version != version:
+        raise MuteError(f"Its update is built on version {update.version}, not on {version}.")
+    if any(cohort > version for cohort in update.counts.cohorts):
+        raise MuteError(f"It has data from after version {version}: is the ledger an old backup?")
+    if update.counts.size:
+        aggregation.check(update.adapter, base)
+
+
+def merge_updates(base: Adapter, updates: dict[str, Update], subspaces: list[Adapter]) -> Adapter:
+    weights = shares({node: update.counts for node, update in updates.items()})
+    adapters = {node: update.adapter for node, update in updates.items() if weights[node]}
+    return aggregation.merge(base, adapters, weights, subspaces)
+
+
+def run_round(fleet: Fleet, repair_for: int | None = None) -> bool:
+    """Whether a round was added to the ledger. A request's repair round collects nothing."""
+    ledger = fleet.ledger
+    version, started_s, requests = ledger.version, ledger.now(), ledger.requests()
+    base = ledger.files.version(version)
+    warm = ledger.round >= fleet.testbed.training.warmup_rounds
+    job = Train(
+        epoch=fleet.epoch,
+        version=version,
+        adapter=base,
+        collect=repair_for is None and (warm or any(r.stage == "watch" for r in requests)),
+        # Replacements are of use only if an erased adapter collects them.
+        recollect=all(request.state != "pending" for request in requests),
+    )
+    updates = fleet.ask(
+        dict.fromkeys(fleet.workers(), job),
+        Update,
+        charge=repair_for,
+        check=partial(check_update, version, base),
+    )
+    if not updates:
+        return False
+    merged = merge_updates(base, updates, ledger.files.subspaces(requests))
+    with ledger.db.transaction():
+        if ledger.epoch != job.epoch:
+            log.info("Dropped the round on version %d: a request has sealed data since.", version)
+            return False
+        ledger.add_version(
+            "round" if repair_for is None else "repair",
+            merged,
+            request=repair_for,
+            beta=aggregation.update_size(ledger.files.version(0), base, merged),
+            counts={node: update.counts for node, update in updates.items()},
+            started_s=started_s,
+        )
+    log.info("Round %d: merged %s.", ledger.round, ", ".join(updates))
+    return True

@@ -1,0 +1,59 @@
+"""How the coordinator reaches its nodes."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from typing import Protocol
+
+from coordinator.protocol.codec import Failure, Message
+from coordinator.protocol.messages import Heartbeat
+from coordinator.protocol.topics import Peer
+
+
+class Transport(Protocol):
+    """All that differs between a live testbed and an experiment."""
+
+    def online(self) -> Mapping[str, Heartbeat]: ...
+
+    def ask(self, calls: Mapping[str, Message], timeout_s: float) -> dict[str, Message]:
+        """Each node's reply, or a `Failure` that says why there is none."""
+
+
+class BrokerTransport:
+    """A node is online while its heartbeats arrive. The broker's own keepalive is not trusted."""
+
+    def __init__(
+        self, call: Callable[[Peer, Message], "Future[Message]"], silence_s: float
+    ) -> None:
+        self._call, self._silence_s = call, silence_s
+        self._heard: dict[str, tuple[float, Heartbeat]] = {}
+
+    def hear(self, node: str, heartbeat: Heartbeat) -> None:
+        self._heard[node] = time.monotonic(), heartbeat
+
+    def close(self) -> None:
+        """Forget every node, which ends any wait for one."""
+        self._heard.clear()
+
+    def online(self) -> dict[str, Heartbeat]:
+        since = time.monotonic() - self._silence_s
+        return {node: beat for node, (at, beat) in self._heard.copy().items() if at > since}
+
+    def ask(self, calls: Mapping[str, Message], timeout_s: float) -> dict[str, Message]:
+        futures = {node: self._call(Peer("node", node), call) for node, call in calls.items()}
+        give_up = time.monotonic() + timeout_s
+        while time.monotonic() < give_up:
+            online = self.online()
+            awaited = [each for node, each in futures.items() if node in online and not each.done()]
+            if not awaited:
+                break
+            wait(awaited, timeout=0.5)
+        online = self.online()
+        return {
+            node: Failure(
+                reason=f"No reply in {timeout_s:g} s." if node in online else "Went silent."
+            )
+            if future.cancel()
+            else future.result()
+            for node, future in futures.items()
+        }

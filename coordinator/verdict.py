@@ -1,0 +1,59 @@
+"""Whether a deletion's measurements pass. No I/O."""
+
+from coordinator.protocol.config import Deletion
+from coordinator.requests import Measurement
+from coordinator.statistics import MIN_GAP, regeneration
+
+
+def objections(
+    before: Measurement, floor: Measurement, after: Measurement, limits: Deletion
+) -> list[str]:
+    """Each reason for which the deletion fails. None means that it passes."""
+    found = (
+        _utility(before, after, limits),
+        _echo(before, floor, after, limits),
+        _leak(after, limits),
+    )
+    return [reason for reason in found if reason]
+
+
+def _utility(before: Measurement, after: Measurement, limits: Deletion) -> str | None:
+    if (
+        before.sr is None
+        or after.sr is None
+        or round(before.sr - after.sr, 9) <= limits.max_sr_drop
+    ):
+        return None
+    return f"SR fell from {before.sr:.3f} to {after.sr:.3f}, by more than {limits.max_sr_drop}."
+
+
+def _echo(
+    before: Measurement, floor: Measurement, after: Measurement, limits: Deletion
+) -> str | None:
+    """The burden of proof is on the deletion: IRR's whole interval must pass."""
+    if before.fsr.rate is None or floor.fsr.rate is None or after.fsr.rate is None:
+        return "FSR could not be measured: a holder no longer has the forget set."
+    irr = regeneration(before.fsr, after.fsr, floor.fsr)
+    if irr is None:
+        if after.fsr.rate - max(floor.fsr.rate, before.fsr.rate) < MIN_GAP:
+            return None
+        return f"FSR rose from {before.fsr.rate:.3f} to {after.fsr.rate:.3f}, above its floor."
+    if irr.value > limits.max_irr:
+        return f"The behaviour came back: IRR is {irr.value:.3f}, over {limits.max_irr}."
+    if irr.high > limits.max_irr:
+        return (
+            f"The audit cannot tell: IRR is {irr.value:.3f} but may be up to {irr.high:.3f}, "
+            f"over {limits.max_irr}. More deletion.fsr_rollouts would narrow that."
+        )
+    return None
+
+
+def _leak(after: Measurement, limits: Deletion) -> str | None:
+    """The attack is weak, so it fails a deletion only on evidence, and never passes one alone."""
+    bli = after.bli
+    if bli is None or (bli.low <= 0.5 + limits.bli_margin and bli.high >= 0.5 - limits.bli_margin):
+        return None
+    return (
+        f"The forget set can be told from held-out data: BLI is {bli.value:.3f} "
+        f"({bli.low:.3f} to {bli.high:.3f}), outside 0.5 ± {limits.bli_margin}."
+    )

@@ -1,0 +1,114 @@
+"""The coordinator's answers, as an operator reads them."""
+
+from coordinator.protocol.commandline import cell, print_table
+from coordinator.receipts import Document
+
+
+def status(document: Document) -> None:
+    paused = ", paused" if document["paused"] else ""
+    print(
+        f"{document['testbed']}: round {document['round']}, version {cell(document['version'])}, "
+        f"success rate {cell(document['success_rate'])}{paused}\n"
+    )
+    states = ("active", "quarantined", "sealed")
+    rows = [
+        [
+            node["name"],
+            "deleted" if node["deleted"] else node["activity"] or "offline",
+            *(node["trajectories"].get(s, 0) if node["online"] else None for s in states),
+            f"{node['uplink_bytes'] / 1e6:.2f} MB",
+        ]
+        for node in document["nodes"]
+    ]
+    print_table(["node", "doing", *states, "uplink"], rows)
+    for node in document["nodes"]:
+        if node["problem"]:
+            print(f"{node['name']}: {node['problem']}")
+    if document["requests"]:
+        print()
+        requests(document)
+
+
+def requests(document: Document) -> None:
+    rows = [
+        [each["request"], _subject(each), each["method"], each["state"], each["stage"]]
+        for each in document["requests"]
+    ]
+    if rows:
+        print_table(["request", "deletes", "method", "state", "stage"], rows)
+    else:
+        print("No requests.")
+
+
+def plan(document: Document) -> str:
+    lines = [f"Deleting {_subject(document)} cannot be undone. It touches:"]
+    for name, node in document["nodes"].items():
+        lines.append(
+            f"  {name}: deletes {node['demonstrations']} demonstrations and {node['collected']} "
+            f"rollouts, may quarantine {node['exposed']}"
+        )
+    lines += [f"  {name}: offline, and will follow when it returns" for name in document["absent"]]
+    lines.append("The shared adapter is erased, and the versions that the data shaped are purged.")
+    if document["granularity"] != "trajectory":
+        lines.append(f"The {document['granularity']} takes no further part in this testbed.")
+    return "\n".join(lines)
+
+
+def accepted(document: Document) -> None:
+    request = document["request"]
+    print(f"Request {request} is accepted. Follow it with `receipt {request} --wait`.")
+
+
+def audit(document: Document) -> None:
+    sr, rollouts = cell(document["sr"]), document["rollouts"]
+    print(f"Version {document['version']}: SR {sr} over {rollouts} rollouts.")
+    for each in document["requests"]:
+        print(f"Request {each['request']}: FSR {cell(each['fsr'])}, BLI {_bli(each['bli'])}.")
+
+
+def receipt(document: Document) -> None:
+    stage = "" if document["stage"] == "closed" else f" ({document['stage']})"
+    print(
+        f"Request {document['request']}, {_subject(document)}, by {document['method']}: "
+        f"{document['state']}{stage}"
+    )
+    for reason in document["reasons"]:
+        print(f"  {reason}")
+    sr, fsr, bli = document["sr"], document["fsr"], document["bli"]
+    irr = _interval(document["irr"], document["irr_interval"])
+    print()
+    print_table(
+        ["", "before", "after", "floor"],
+        [
+            ["SR   success on retained tasks", sr["before"], sr["after"], ""],
+            ["FSR  the deleted behaviour", fsr["before"], fsr["after"], fsr["floor"]],
+            ["IRR  share that came back", "", irr, ""],
+            ["BLI  membership attack", _bli(bli["before"]), _bli(bli["after"]), ""],
+        ],
+    )
+    print()
+    columns = ["erased", "quarantined", "recollected", "confirmed"]
+    nodes = document["nodes"].items()
+    print_table(["node", *columns], [[name, *map(node.get, columns)] for name, node in nodes])
+    megabytes, adapters = document["uplink_bytes"] / 1e6, document["uplink_adapters"]
+    print(f"\nUplink: {megabytes:.2f} MB, or {adapters:.1f} adapters.")
+    for note in document["notes"]:
+        print(note)
+    print("Not promised:")
+    for limit in document["not_promised"]:
+        print(f"  {limit}")
+
+
+def _subject(document: Document) -> str:
+    targets = document["targets"]
+    if len(targets) > 1:
+        return f"{len(targets)} trajectories"
+    return f"{document['granularity']} {targets[0]}"
+
+
+def _bli(bli: Document) -> str:
+    return _interval(bli["auc"], bli)
+
+
+def _interval(value: float | None, bounds: Document) -> str:
+    return "-" if value is None else f"{value:.2f} ({bounds['low']:.2f}-{bounds['high']:.2f})"
