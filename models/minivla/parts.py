@@ -23,8 +23,10 @@ _MASKED = -1e4
 def to_pixels(images: NDArray[np.uint8], size: int) -> NDArray[np.float32]:
     """Camera frames as the prefix takes them."""
     if images.shape[1:3] != (size, size):
-        resized = [Image.fromarray(i).resize((size, size), Image.Resampling.BICUBIC) for i in images]
-        images = np.stack(resized)
+        resized = [
+            Image.fromarray(i).resize((size, size), Image.Resampling.BICUBIC) for i in images
+        ]
+        images = np.array(resized)
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), dtype=np.float32) / np.float32(255)
 
 

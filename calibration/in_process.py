@@ -1,0 +1,54 @@
+"""A whole testbed in one process: the real coordinator and agents, with no broker between them."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from coordinator import commands, desk, director
+from coordinator.fleet import Fleet
+from coordinator.ledger import Ledger
+from coordinator.protocol.codec import Message, decode, encode
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.endpoint import answer
+from coordinator.protocol.messages import Heartbeat
+from coordinator.receipts import Document
+from edge_runtime.agent import Agent
+
+
+class InProcessTransport:
+    """Calls each agent in turn. Messages still pass through their wire form."""
+
+    def __init__(self, agents: Mapping[str, Agent]) -> None:
+        self.agents = dict(agents)
+        """The nodes that are online."""
+
+    def online(self) -> dict[str, Heartbeat]:
+        return {name: agent.heartbeat() for name, agent in self.agents.items()}
+
+    def ask(self, calls: Mapping[str, Message], timeout_s: float) -> dict[str, Message]:
+        return {
+            name: decode(encode(answer(self.agents[name].handle, decode(encode(call)))))
+            for name, call in calls.items()
+        }
+
+
+class InProcessTestbed:
+    def __init__(
+        self, testbed: Testbed, config_folder: Path, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.agents = {name: Agent(testbed, name, config_folder) for name in testbed.node_names}
+        self.transport = InProcessTransport(self.agents)
+        self.ledger = Ledger(testbed.coordinator_dir, clock)
+        self.fleet = Fleet(testbed, self.ledger, self.transport)
+
+    def command(self, command: Message) -> Document:
+        return desk.handle(self.fleet, "experiment", command).document
+
+    def settle(self) -> None:
+        """Work until nothing more can be done."""
+        while director.step(self.fleet):
+            pass
+
+    def run(self, rounds: int) -> None:
+        self.command(commands.RunUntil(round=self.ledger.round + rounds))
+        self.settle()

@@ -1,0 +1,145 @@
+"""`mute-node`. Each command imports what it needs, so that --help is quick."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from coordinator.protocol import commandline
+from coordinator.protocol.commandline import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    print_json,
+    say,
+)
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.errors import unknown
+from coordinator.protocol.seeds import derive_seed
+from coordinator.protocol.storage import exclusive
+
+app = commandline.new_app("Run one node of a MUTE testbed, and manage its data.")
+data = commandline.new_app("The node's own trajectories.")
+app.add_typer(data, name="data")
+
+NodeOption = Annotated[str, typer.Option("--node", help="The node's name in the config.")]
+
+
+@app.command()
+def run(
+    node: NodeOption,
+    config: ConfigOption = DEFAULT_CONFIG,
+    threads: Annotated[int | None, typer.Option(min=1, help="CPU threads for the model.")] = None,
+) -> None:
+    """Run the node's agent until interrupted."""
+    testbed = load_testbed(config)
+    commandline.become_service()
+    with exclusive(testbed.node_dir(node), "agent"):
+        import torch
+
+        from edge_runtime.agent import Agent
+        from edge_runtime.service import serve
+
+        if threads:
+            torch.set_num_threads(threads)
+        serve(Agent(testbed, node, config.parent))
+
+
+@data.command("import")
+def import_files(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
+    node: NodeOption,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Import demonstrations from HDF5 files in either of LIBERO's layouts."""
+    from edge_runtime.demonstrations import from_files, keep
+    from edge_runtime.worlds.loading import load_world
+
+    testbed = load_testbed(config)
+    testbed.node_dir(node)
+    checked = from_files(files, testbed, load_world(testbed, config.parent))
+    _report(keep(testbed, node, checked), as_json)
+
+
+@data.command()
+def generate(
+    node: NodeOption,
+    config: ConfigOption = DEFAULT_CONFIG,
+    count: Annotated[int, typer.Option(min=1, max=100_000, help="How many in all.")] = 40,
+    task: Annotated[
+        str | None, typer.Option(help="Only this task, instead of the node's own mix.")
+    ] = None,
+    demonstrator: Annotated[
+        int | None, typer.Option(min=0, help="Whose habits. By default each node has its own.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write HDF5 files to this folder, not to the store.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record scripted demonstrations. The same command records the same ones again."""
+    from edge_runtime.demonstrations import draw_tasks, keep, scripted
+    from edge_runtime.hdf5 import write_demonstrations
+    from edge_runtime.worlds.loading import load_world, task_mix
+
+    testbed = load_testbed(config)
+    testbed.node_dir(node)
+    world = load_world(testbed, config.parent)
+    mix = task_mix(testbed, world, node)
+    if task is not None and task not in mix:
+        raise unknown("task", task, mix)
+    who = testbed.node_names.index(node) if demonstrator is None else demonstrator
+    seed = derive_seed(testbed.seed, node, "demonstrations", who)
+    counts = draw_tasks(mix, count, seed) if task is None else {task: count}
+    recorded = {name: scripted(world, name, n, who, seed) for name, n in counts.items()}
+    if out is None:
+        labelled = ((f"demonstrator {who}", t) for each in recorded.values() for t in each)
+        _report(keep(testbed, node, labelled), as_json)
+        return
+    files = [str(write_demonstrations(out, name, each)) for name, each in recorded.items()]
+    if as_json:
+        print_json({"generated": count, "files": files})
+    else:
+        print(*files, sep="\n")
+
+
+@data.command("list")
+def list_data(
+    node: NodeOption,
+    config: ConfigOption = DEFAULT_CONFIG,
+    log: Annotated[bool, typer.Option("--log", help="Show the influence log instead.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List the node's trajectories, with the ids that `mute delete trajectory` takes."""
+    from edge_runtime.store import Store
+
+    store = Store(load_testbed(config).node_dir(node))
+    if log:
+        key, rows = "log", store.influence_log()
+        columns = ["entry", "trajectory", "request", "state", "weight", "score"]
+    else:
+        key, rows = "trajectories", [asdict(entry) for entry in store.entries()]
+        columns = ["id", "origin", "version", "steps", "state", "weight", "held_out", "task"]
+    if as_json:
+        print_json({key: rows})
+    else:
+        commandline.print_table(columns, [[row[column] for column in columns] for row in rows])
+
+
+def _report(outcomes: Mapping[Any, int], as_json: bool) -> None:
+    counts = Counter(outcomes)
+    skipped = counts["present"] + counts["deleted"]
+    if counts["deleted"]:
+        say(f"{counts['deleted']} of these were deleted from this testbed, and stay out.")
+    if as_json:
+        print_json({"imported": counts["added"], "skipped": skipped, "deleted": counts["deleted"]})
+    else:
+        print(f"Imported {counts['added']}, skipped {skipped}.")
+
+
+def main() -> None:
+    commandline.run(app)

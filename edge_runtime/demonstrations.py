@@ -1,0 +1,76 @@
+"""Getting demonstrations into a node's store: from files, or from a world's script."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.seeds import derive_seed
+from edge_runtime.hdf5 import read_demonstrations
+from edge_runtime.recording import Recording
+from edge_runtime.store import Outcome, Store
+from edge_runtime.trajectory import Trajectory
+from edge_runtime.worlds import Scripted, World
+
+TRIES_A_DEMONSTRATION = 5
+
+
+def keep(
+    testbed: Testbed, node: str, demonstrations: Iterable[tuple[str, Trajectory]]
+) -> Counter[Outcome]:
+    """Store each trajectory under the name of its source."""
+    store = Store(testbed.node_dir(node))
+    if node in store.deleted("client"):
+        raise MuteError(f"{node} was deleted, and takes no more data. Add a node of another name.")
+    holdout = testbed.training.holdout
+    return Counter(store.add(t, source, None, holdout) for source, t in demonstrations)
+
+
+def from_files(
+    files: Sequence[Path], testbed: Testbed, world: World
+) -> Iterator[tuple[str, Trajectory]]:
+    """Every file is first read to its end, so that a bad one changes nothing."""
+    tasks = {task: world.tasks[task] for task in testbed.world.tasks or world.tasks}
+
+    def read() -> Iterator[tuple[str, Trajectory]]:
+        for file in files:
+            for trajectory in read_demonstrations(file, tasks, world.action_dim):
+                yield file.name, trajectory
+
+    for _ in read():
+        pass
+    return read()
+
+
+def draw_tasks(mix: Mapping[str, float], count: int, seed: int) -> Counter[str]:
+    """How many of `count` demonstrations fall to each task."""
+    counts = np.random.default_rng(seed).multinomial(count, list(mix.values()))
+    return +Counter(dict(zip(mix, counts.tolist(), strict=True)))
+
+
+def scripted(
+    world: World, task: str, count: int, demonstrator: int, seed: int
+) -> Iterator[Trajectory]:
+    """`count` demonstrations that the verifier accepts."""
+    if not isinstance(world, Scripted):
+        raise MuteError("This world has no scripted demonstrator. Use `mute-node data import`.")
+    for index in range(count):
+        for attempt in range(TRIES_A_DEMONSTRATION):
+            start = task, derive_seed(seed, task, index, attempt)
+            episode, script = world.demonstrate(*start, demonstrator)
+            recording = Recording(start, episode)
+            while not recording.over:
+                recording.observe()
+                recording.step(script())
+            trajectory, succeeded = recording.finish()
+            if succeeded:
+                yield trajectory
+                break
+        else:
+            raise MuteError(
+                f"The script failed {TRIES_A_DEMONSTRATION} times in a row at {task!r}. "
+                "Import demonstrations of it instead."
+            )

@@ -1,0 +1,57 @@
+"""An agent as a process on the broker."""
+
+import logging
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from coordinator.protocol.codec import Failure, Message
+from coordinator.protocol.endpoint import Endpoint, Respond, answer
+from coordinator.protocol.link import MqttLink, broker_address
+from coordinator.protocol.messages import Survey
+from coordinator.protocol.topics import Peer, Topics
+from edge_runtime.agent import Agent
+
+log = logging.getLogger(__name__)
+
+HEARTBEATS_A_SILENCE = 10
+"""The coordinator gives a node up after `timeouts.silence`: this many lost heartbeats."""
+
+
+def serve(agent: Agent) -> None:
+    """Until interrupted. Jobs run one at a time on this thread, which owns the world."""
+    testbed, name = agent.node.testbed, agent.node.name
+    jobs: queue.SimpleQueue[tuple[Message, Respond]] = queue.SimpleQueue()
+    surveys = ThreadPoolExecutor(1)
+    stopped = threading.Event()
+
+    def carry_out(call: Message, respond: Respond) -> None:
+        reply = answer(agent.handle, call)
+        if isinstance(reply, Failure):
+            log.warning("%s: %s", type(call).__name__, reply.reason)
+        else:
+            log.info("%s done.", type(call).__name__)
+        respond(reply)
+
+    def on_call(_: Peer, call: Message, respond: Respond) -> None:
+        if isinstance(call, Survey):
+            surveys.submit(carry_out, call, respond)
+        else:
+            jobs.put((call, respond))
+
+    def beat(endpoint: Endpoint) -> None:
+        while not stopped.wait(testbed.timeouts.silence / HEARTBEATS_A_SILENCE):
+            endpoint.beat(agent.heartbeat())
+
+    log.info("%s is ready: %s.", name, agent.node.policy.fingerprint)
+    while (address := broker_address(testbed)) is None:
+        time.sleep(0.5)
+    topics = Topics(testbed.name, Peer("node", name))
+    with surveys, Endpoint(MqttLink(address), topics, on_call) as endpoint:
+        threading.Thread(target=beat, args=[endpoint], name="heartbeat", daemon=True).start()
+        try:
+            while True:
+                carry_out(*jobs.get())
+        finally:
+            stopped.set()

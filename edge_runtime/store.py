@@ -1,0 +1,200 @@
+"""A node's trajectories, their states, and the log of every change to them."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import safetensors.numpy
+
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Compliance, Order, Tally
+from coordinator.protocol.storage import Database, remove_all_but, write_durably
+from edge_runtime.trajectory import Trajectory
+
+FORMAT = 1
+_SCHEMA = (
+    """CREATE TABLE trajectories (
+        id TEXT PRIMARY KEY, task TEXT NOT NULL, seed INTEGER, steps INTEGER NOT NULL,
+        origin TEXT NOT NULL, source TEXT NOT NULL, version INTEGER, held_out INTEGER NOT NULL,
+        state TEXT NOT NULL, weight REAL NOT NULL, request INTEGER, trained_from INTEGER,
+        replaced_by TEXT)""",
+    """CREATE TABLE influence_log (
+        entry INTEGER PRIMARY KEY, trajectory TEXT NOT NULL, request INTEGER,
+        state TEXT NOT NULL, weight REAL NOT NULL, score REAL)""",
+    "CREATE TABLE tombstones (id TEXT PRIMARY KEY)",
+    "CREATE TABLE orders (request INTEGER PRIMARY KEY, body TEXT NOT NULL, done TEXT NOT NULL)",
+    "CREATE TABLE collections (version INTEGER PRIMARY KEY, tally TEXT NOT NULL)",
+)
+
+State = Literal["active", "quarantined", "sealed"]
+Outcome = Literal["added", "present", "deleted"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the store knows about one trajectory."""
+
+    id: str
+    task: str
+    seed: int | None
+    steps: int
+    origin: Literal["demonstration", "collected"]
+    source: str
+    """The file that a demonstration came from."""
+    version: int | None
+    """The adapter version that collected it."""
+    held_out: bool
+    """Never trained on, so that it can be a non-member in a membership attack."""
+    state: State = "active"
+    weight: float = 1.0
+    request: int | None = None
+    """The request that last changed its state or weight."""
+    trained_from: int | None = None
+    """The version that the node first trained from with it."""
+    replaced_by: str | None = None
+
+    @property
+    def trainable(self) -> bool:
+        return self.state == "active" and not self.held_out
+
+    @property
+    def member(self) -> bool:
+        return self.trained_from is not None
+
+    def predates(self, version: int) -> bool:
+        """Whether it was recorded without help from `version` or a later one."""
+        return self.version is None or self.version < version
+
+
+class Store:
+    """Safe to open beside a running agent, as `mute-node data` does."""
+
+    def __init__(self, folder: Path) -> None:
+        self.db = Database(folder / "store.sqlite", _SCHEMA, FORMAT)
+        self._files = folder / "trajectories"
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self.db.transaction()
+
+    def add(
+        self, trajectory: Trajectory, source: str, version: int | None, holdout: float
+    ) -> Outcome:
+        """Keep a demonstration, or with `version` a rollout, unless it is here or was deleted."""
+        entry = Entry(
+            id=trajectory.id,
+            task=trajectory.task,
+            seed=trajectory.seed,
+            steps=len(trajectory.actions),
+            origin="demonstration" if version is None else "collected",
+            source=source,
+            version=version,
+            # The id is a digest: a fair draw, and the same one for a copy on another node.
+            held_out=int(trajectory.id, 16) % 10_000 < holdout * 10_000,
+        )
+        with self.transaction():
+            if self._is_deleted(entry):
+                return "deleted"
+            if self.db.rows("SELECT 1 FROM trajectories WHERE id = ?", entry.id):
+                return "present"
+            arrays = {k: getattr(trajectory, k).copy() for k in ("images", "states", "actions")}
+            write_durably(self._file(entry.id), safetensors.numpy.save(arrays))
+            self.db.insert("trajectories", **asdict(entry))
+            self._log(entry.id, None, "active", 1.0, None)
+        return "added"
+
+    def entries(self) -> list[Entry]:
+        return [_entry(row) for row in self.db.rows("SELECT * FROM trajectories ORDER BY id")]
+
+    def counts(self) -> Counter[str]:
+        rows = self.db.rows("SELECT state, COUNT(*) FROM trajectories GROUP BY state")
+        return Counter(dict(map(tuple, rows)))
+
+    def load(self, entry: Entry) -> Trajectory:
+        file = self._file(entry.id)
+        try:
+            return Trajectory(entry.task, entry.seed, **safetensors.numpy.load(file.read_bytes()))
+        except (OSError, safetensors.SafetensorError) as error:
+            raise MuteError(f"{file} is missing or damaged. Restore it from a backup.") from error
+
+    def change(self, entry: Entry, request: int, state: State, weight: float, score: float) -> None:
+        with self.transaction():
+            self.db.rows(
+                "UPDATE trajectories SET state = ?, weight = ?, request = ? WHERE id = ?",
+                *(state, weight, request, entry.id),
+            )
+            self._log(entry.id, request, state, weight, score)
+
+    def mark_trained(self, entries: Iterable[Entry], version: int) -> None:
+        with self.transaction():
+            for entry in entries:
+                if not entry.member:
+                    statement = "UPDATE trajectories SET trained_from = ? WHERE id = ?"
+                    self.db.rows(statement, version, entry.id)
+
+    def mark_replaced(self, entry: Entry, by: str) -> None:
+        self.db.rows("UPDATE trajectories SET replaced_by = ? WHERE id = ?", by, entry.id)
+
+    def bury(self, ids: Iterable[str]) -> None:
+        """Refuse these trajectories from now on."""
+        with self.transaction():
+            for id in ids:
+                self.db.insert("tombstones", id=id)
+
+    def forget_set(self, request: int) -> list[Entry]:
+        return [e for e in self.entries() if e.state == "sealed" and e.request == request]
+
+    def purge(self, request: int) -> None:
+        """Remove a forget set. Only its ids stay, in the log and as tombstones."""
+        with self.transaction():
+            for entry in self.forget_set(request):
+                self.db.rows("DELETE FROM trajectories WHERE id = ?", entry.id)
+                self._log(entry.id, request, "purged", 0.0, None)
+            remove_all_but(self._files, (self._file(entry.id) for entry in self.entries()))
+
+    def influence_log(self) -> list[dict[str, object]]:
+        return [dict(row) for row in self.db.rows("SELECT * FROM influence_log ORDER BY entry")]
+
+    def orders(self) -> dict[int, tuple[Order, Compliance]]:
+        """Each order as it was last carried out, and what that came to."""
+        return {
+            request: (Order.model_validate_json(body), Compliance.model_validate_json(done))
+            for request, body, done in self.db.rows("SELECT * FROM orders ORDER BY request")
+        }
+
+    def record_order(self, order: Order, done: Compliance) -> None:
+        body = order.model_dump_json()
+        self.db.insert("orders", request=order.request, body=body, done=done.model_dump_json())
+
+    def deleted(self, granularity: Literal["client", "task"]) -> set[str]:
+        selections = (order.selection for order, _ in self.orders().values())
+        return {name for s in selections if s.granularity == granularity for name in s.targets}
+
+    def collection(self, version: int) -> Tally | None:
+        """How collection under `version` went, if it has been done."""
+        rows = self.db.rows("SELECT tally FROM collections WHERE version = ?", version)
+        return Tally.model_validate_json(rows[0][0]) if rows else None
+
+    def record_collection(self, version: int, tally: Tally) -> None:
+        self.db.insert("collections", version=version, tally=tally.model_dump_json())
+
+    def _is_deleted(self, entry: Entry) -> bool:
+        buried = self.db.rows("SELECT 1 FROM tombstones WHERE id = ?", entry.id)
+        return bool(buried) or entry.task in self.deleted("task")
+
+    def _file(self, id: str) -> Path:
+        return self._files / f"{id}.safetensors"
+
+    def _log(
+        self, id: str, request: int | None, state: str, weight: float, score: float | None
+    ) -> None:
+        self.db.insert(
+            "influence_log", trajectory=id, request=request, state=state, weight=weight, score=score
+        )
+
+
+def _entry(row: sqlite3.Row) -> Entry:
+    return replace(Entry(**dict(row)), held_out=bool(row["held_out"]))

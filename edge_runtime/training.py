@@ -1,0 +1,64 @@
+"""Local training of the head on a node's own trajectories."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from coordinator.protocol.messages import Counts
+from edge_runtime.node import Node
+from edge_runtime.store import Entry
+from models.policy import Features, Policy, concatenate
+
+MAX_WORKING_STEPS = 4096
+"""About this many recorded steps are drawn for one job, which bounds its memory."""
+
+
+def working_set(entries: Sequence[Entry], steps: int, seed: int) -> list[Entry]:
+    """Trajectories drawn at random until they hold `steps` steps."""
+    shuffled = [entries[index] for index in np.random.default_rng(seed).permutation(len(entries))]
+    held = np.cumsum([entry.steps for entry in shuffled])
+    return shuffled[: int(np.searchsorted(held, min(steps, MAX_WORKING_STEPS))) + 1]
+
+
+def take(features: Features, rows: torch.Tensor) -> Features:
+    return {name: tensor[rows] for name, tensor in features.items()}
+
+
+class Descent:
+    """Adam on the adapter. Its state lasts for one job, and is never stored."""
+
+    def __init__(self, policy: Policy, learning_rate: float) -> None:
+        self._parameters = list(policy.head.parameters.values())
+        self._adam = torch.optim.Adam(self._parameters, learning_rate, foreach=True)
+
+    def step(self, loss: torch.Tensor) -> None:
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
+        self._adam.step()
+        self._adam.zero_grad()
+
+
+def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> None:
+    """Imitate `entries`, each step drawn by its trajectory's weight."""
+    if not entries:
+        return
+    config = node.testbed.training
+    chosen = working_set(entries, steps * config.batch, seed)
+    features = concatenate([node.features.of(entry) for entry in chosen])
+    odds = torch.cat([torch.full((entry.steps,), entry.weight) for entry in chosen])
+    rng = torch.Generator().manual_seed(seed)
+    descent = Descent(node.policy, config.learning_rate)
+    for _ in range(steps):
+        rows = torch.multinomial(odds, config.batch, replacement=True, generator=rng)
+        descent.step(node.policy.step_loss(take(features, rows)).mean())
+
+
+def count(entries: Sequence[Entry]) -> Counts:
+    """What the ledger may know of a training set."""
+    weights: dict[int | None, float] = defaultdict(float)
+    for entry in entries:
+        weights[entry.version] += entry.weight
+    cohorts = {version: weight for version, weight in weights.items() if version is not None}
+    return Counts(demonstrations=weights[None], cohorts=cohorts)

@@ -1,0 +1,95 @@
+"""A node's measurements of the loaded adapter: SR, FSR and the membership attack behind BLI.
+
+Each uses the same seeds every time, so that before and after differ in the adapter alone.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from coordinator.protocol.messages import Attack, Tally
+from edge_runtime.node import Node
+from edge_runtime.store import Entry
+from edge_runtime.unlearning.paths import Routes
+
+MAX_ATTACK_SAMPLES = 500
+"""A side."""
+MAX_EXEMPLARS = 500
+
+
+def success_rate(node: Node) -> Tally:
+    """SR: the verifier's word on the retained tasks."""
+    starts = node.starts(node.retained_tasks(), node.testbed.deletion.sr_rollouts, "sr")
+    hits = sum(rollout.succeeded for rollout in node.roll_out(starts, "sr"))
+    return Tally(hits=hits, rollouts=len(starts))
+
+
+def exemplars(forget: Sequence[Entry]) -> list[Entry]:
+    """What shows the forget set's own behaviour: its demonstrations, if it has any.
+
+    Its rollouts show the whole fleet's behaviour.
+    """
+    members = [entry for entry in forget if entry.member]
+    return ([e for e in members if e.origin == "demonstration"] or members)[:MAX_EXEMPLARS]
+
+
+def forget_success_rate(node: Node, request: int, rollouts: int, purpose: str) -> Tally:
+    """FSR: from the forget set's starts, how often the policy does as the forget set did."""
+    shown = exemplars(node.store.forget_set(request))
+    if not shown:
+        return Tally()
+    entries = [shown[index % len(shown)] for index in range(rollouts)]
+    starts = [
+        (entry.task, node.seed(purpose, index) if entry.seed is None else entry.seed)
+        for index, entry in enumerate(entries)
+    ]
+    played = node.roll_out(starts, purpose)
+    if node.store.orders()[request][0].selection.granularity == "task":
+        return Tally(hits=sum(rollout.succeeded for rollout in played), rollouts=rollouts)
+    routes = {
+        task: Routes([node.store.load(entry).path for entry in shown if entry.task == task])
+        for task in {entry.task for entry in shown}
+    }
+    hits = sum(routes[trajectory.task].match(trajectory.path) for trajectory, _ in played)
+    return Tally(hits=hits, rollouts=rollouts)
+
+
+def membership_attack(node: Node, request: int) -> Attack | None:
+    """Tell the forget set from held-out data by its gain in likelihood over the bare backbone.
+
+    This unloads the adapter. None where a side is empty.
+    """
+    forget = node.store.forget_set(request)
+    members = [entry for entry in forget if entry.member][:MAX_ATTACK_SAMPLES]
+    others = non_members(forget, node.store.entries())[:MAX_ATTACK_SAMPLES]
+    if not members or not others:
+        return None
+    losses = _mean_losses(node, members + others)
+    node.policy.head.load(node.policy.head.blank(seed=0))
+    gains = np.subtract(_mean_losses(node, members + others), losses).tolist()
+    auc = area_under_curve(gains[: len(members)], gains[len(members) :])
+    return Attack(auc=auc, members=len(members), non_members=len(others))
+
+
+def non_members(forget: Sequence[Entry], entries: Sequence[Entry]) -> list[Entry]:
+    """Held-out data of the forget set, or recorded along with it. Other data differs in style."""
+    ids = {entry.id for entry in forget}
+    batches = {(entry.task, entry.source, entry.version) for entry in forget}
+    return [
+        entry
+        for entry in entries
+        if entry.held_out
+        and (entry.id in ids or entry.state != "sealed")
+        and (entry.task, entry.source, entry.version) in batches
+    ]
+
+
+def area_under_curve(members: Sequence[float], others: Sequence[float]) -> float:
+    """The chance that a member outscores a non-member. A tie counts half."""
+    return float(np.sign(np.subtract.outer(members, others)).mean() + 1) / 2
+
+
+@torch.no_grad()
+def _mean_losses(node: Node, entries: Sequence[Entry]) -> list[float]:
+    return [node.policy.step_loss(node.features.of(entry)).mean().item() for entry in entries]

@@ -1,0 +1,55 @@
+"""The world that a testbed names, and the share of its tasks that falls to each node."""
+
+import importlib
+import inspect
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from coordinator.protocol.config import LiberoOptions, Testbed
+from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.seeds import derive_seed
+from edge_runtime.worlds.interface import World
+from edge_runtime.worlds.libero import Libero
+from edge_runtime.worlds.tabletop import Tabletop
+
+
+def load_world(testbed: Testbed, folder: Path) -> World:
+    """`folder` is the config's. Relative paths start there, and a user's module may lie there."""
+    config = testbed.world
+    world: World
+    if config.name == "tabletop":
+        world = Tabletop()
+    elif config.name == "libero":
+        options = LiberoOptions.model_validate(config.options)
+        assets = options.assets and folder / options.assets.expanduser()
+        world = Libero(**options.model_dump() | {"assets": assets})
+    else:
+        sys.path.append(str(folder.resolve()))
+        world = _users_world(config.name, config.options)
+    for task in config.tasks:
+        if task not in world.tasks:
+            raise unknown("task", task, world.tasks)
+    return world
+
+
+def _users_world(path: str, options: dict[str, object]) -> World:
+    module, name = path.split(":")
+    try:
+        factory = getattr(importlib.import_module(module), name)
+        inspect.signature(factory).bind(**options)
+    except (ImportError, AttributeError, TypeError) as error:
+        raise MuteError(f"Cannot load the world {path}: {error}.") from error
+    world = factory(**options)
+    if not isinstance(world, World):
+        raise MuteError(f"The world {path} needs `tasks`, `action_dim`, `parallel` and `start`.")
+    return world
+
+
+def task_mix(testbed: Testbed, world: World, node: str) -> dict[str, float]:
+    """The node's Dirichlet draw over the testbed's tasks. Other nodes do not affect it."""
+    tasks = sorted(set(testbed.world.tasks or world.tasks))
+    rng = np.random.default_rng(derive_seed(testbed.seed, node, "tasks"))
+    shares = rng.dirichlet(np.full(len(tasks), testbed.world.alpha))
+    return dict(zip(tasks, shares.tolist(), strict=True))
