@@ -49,7 +49,7 @@ class WorldConfig(Section):
     name: str = "tabletop"
     tasks: tuple[str, ...] = ()
     alpha: float = Field(default=0.3, gt=0)
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("name")
     @classmethod

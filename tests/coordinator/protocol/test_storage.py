@@ -1,0 +1,31 @@
+import pytest
+
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.storage import Database, exclusive, in_use
+
+
+def test_a_failed_transaction_changes_nothing(tmp_path):
+    db = Database(tmp_path / "db", [], 1)
+    with pytest.raises(KeyboardInterrupt), db.transaction():
+        with db.transaction():
+            db.set("key", 1)
+        raise KeyboardInterrupt
+    assert db.setting("key") is None
+
+
+def test_a_newer_format_or_a_foreign_file_is_refused_and_left_alone(tmp_path):
+    Database(tmp_path / "newer", [], 2)
+    (tmp_path / "foreign").write_text("not a database " * 20)
+    for name, message in (("newer", "has format 2"), ("foreign", "Cannot open")):
+        content = (tmp_path / name).read_bytes()
+        with pytest.raises(MuteError, match=message):
+            Database(tmp_path / name, [], 1)
+        assert (tmp_path / name).read_bytes() == content
+
+
+def test_a_folder_has_one_owner_at_a_time(tmp_path):
+    with exclusive(tmp_path, "agent"):
+        assert in_use(tmp_path)
+        with pytest.raises(MuteError, match="Another agent"), exclusive(tmp_path, "agent"):
+            pass
+    assert not in_use(tmp_path)

@@ -1,0 +1,64 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import Lab, write_config
+
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.errors import MuteError
+from edge_runtime.demonstrations import scripted
+from edge_runtime.worlds import tabletop
+from edge_runtime.worlds.loading import load_world, task_mix
+
+
+@pytest.mark.parametrize("demonstrator", range(4))
+def test_each_demonstrator_solves_every_task_by_their_own_gate(demonstrator):
+    world = tabletop.Tabletop()
+    shown = [t for task in world.tasks for t in scripted(world, task, 3, demonstrator, seed=0)]
+    assert {tabletop.gate_taken(t.path) for t in shown} == {tabletop.HABITS[demonstrator].gate}
+
+
+def test_the_wall_blocks_and_the_verifier_can_refuse():
+    episode = tabletop.TabletopEpisode(start=(0.5, 0.1), goal=(0.5, 0.88))
+    while not episode.step(np.array([0, 1], np.float32)):
+        pass
+    assert episode.position[1] < tabletop.WALL_Y
+    assert not episode.succeeded()
+
+
+def test_a_lower_alpha_gives_nodes_more_different_tasks(tmp_path):
+    def largest_share(alpha):
+        testbed = load_testbed(write_config(tmp_path, world={"alpha": alpha}))
+        mixes = [task_mix(testbed, tabletop.Tabletop(), f"node-{index}") for index in range(20)]
+        assert all(sum(mix.values()) == pytest.approx(1) for mix in mixes)
+        assert mixes[0] != mixes[1]
+        return np.mean([max(mix.values()) for mix in mixes])
+
+    assert largest_share(0.05) > 0.6 > 0.2 > largest_share(100)
+
+
+def test_the_manuals_own_robot_runs_by_import_path(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "worlds.md").read_text()
+    (tmp_path / "my_robot.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    world = {"name": "my_robot:Slider", "options": {"reach": 0.1}}
+    write_config(tmp_path, world=world, training={"warmup_rounds": 0, "steps": 2})
+    lab = Lab(tmp_path)
+    lab.run(1)
+    assert lab.ledger.last_rollouts().rollouts == 3 * 24
+    kept = [entry for node in lab.agents for entry in lab.store(node).entries()]
+    assert 0 < len(kept) <= lab.ledger.last_rollouts().hits < 3 * 24
+
+
+@pytest.mark.parametrize(
+    ("world", "message"),
+    [
+        ({"name": "no_such_module:Robot"}, "No module named"),
+        ({"name": "fractions:Robot"}, "no attribute"),
+        ({"name": "fractions:Fraction", "options": {"speed": 1}}, "speed"),
+        ({"name": "fractions:Fraction"}, "needs `tasks`"),
+    ],
+)
+def test_a_world_that_cannot_be_loaded_is_explained(tmp_path, world, message):
+    with pytest.raises(MuteError, match=message):
+        load_world(load_testbed(write_config(tmp_path, world=world)), tmp_path)

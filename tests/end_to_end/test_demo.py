@@ -1,0 +1,68 @@
+"""`mute demo` at its real size."""
+
+import os
+import shutil
+import signal
+import sqlite3
+from contextlib import closing
+
+import psutil
+import pytest
+from support import BIN, Lab, alive, cli, cli_json, refusal, wait_until
+
+from coordinator.demo import OWNER, ROUNDS
+
+pytestmark = pytest.mark.processes
+
+
+def rounds_done(folder):
+    if not list(folder.glob("state/coordinator/adapters/*")):
+        return 0
+    with closing(sqlite3.connect(folder / "state/coordinator/ledger.sqlite", timeout=60)) as db:
+        return db.execute("SELECT COUNT(*) FROM versions WHERE kind = 'round'").fetchone()[0]
+
+
+@pytest.fixture(scope="module")
+def interrupted(tmp_path_factory):
+    """A demo that got Ctrl-C after its training, with the processes that it had then."""
+    folder = tmp_path_factory.mktemp("demo")
+    demo = psutil.Popen(
+        [BIN / "mute", "demo", "--dir", folder, "--seed", "1"],
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        wait_until(lambda: demo.poll() is not None or rounds_done(folder) >= ROUNDS - 1, 600)
+        children = demo.children(recursive=True)
+        os.killpg(demo.pid, signal.SIGINT)
+        demo.wait(30)
+    finally:
+        if demo.poll() is None:
+            demo.kill()
+    return folder, demo.returncode, children, alive(children)
+
+
+def test_ctrl_c_leaves_none_of_the_six_processes_behind(interrupted):
+    _, code, children, left = interrupted
+    assert (code, len(children), left) == (130, 6, [])
+
+
+def test_the_demo_resumes_and_its_deletion_verifies(interrupted, tmp_path):
+    folder = shutil.copytree(interrupted[0], tmp_path / "demo")
+    receipt = cli_json("mute", "demo", "--dir", folder)
+    assert (receipt["state"], receipt["granularity"]) == ("verified", "client")
+    assert receipt["fsr"]["before"] >= 0.25
+    assert receipt["irr"] <= 0.15
+    assert abs(receipt["sr"]["after"] - receipt["sr"]["before"]) <= 0.04
+    assert "verified" in cli("mute", "demo", "--dir", folder, "--seed", 1).stdout
+    assert "--seed 1" in refusal(cli("mute", "demo", "--dir", folder, "--seed", 2))
+
+
+def test_retraining_on_the_same_history_fails_by_its_echo(interrupted, tmp_path):
+    lab = Lab(shutil.copytree(interrupted[0], tmp_path / "control"))
+    lab.settle()
+    lab.delete("client", OWNER, method="retrain")
+    lab.settle()
+    receipt = lab.receipt()
+    assert receipt["state"] == "failed"
+    assert receipt["irr"] >= 0.5

@@ -1,0 +1,152 @@
+"""Small testbeds, and ways to look into them."""
+
+import json
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import yaml
+
+from calibration.in_process import InProcessTestbed
+from coordinator import commands, director
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.messages import Selection
+from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.worlds.tabletop import Tabletop
+
+BIN = Path(sys.executable).parent
+SMALL = {
+    "world": {"tasks": ["red", "blue"]},
+    "training": {"steps": 4, "batch": 16, "warmup_rounds": 2, "rollouts": 4, "holdout": 0.25},
+    # Too few rollouts to judge a deletion by, so the limits are wide. The demo's test judges one.
+    "deletion": {
+        "erase_steps": 3,
+        "reference_steps": 4,
+        "repair_rounds": 1,
+        "watch_rounds": 2,
+        "sr_rollouts": 2,
+        "fsr_rollouts": 4,
+        "max_sr_drop": 1,
+        "bli_margin": 0.5,
+        "deadline": "1 h",
+    },
+    "nodes": [{"name": "node-1"}, {"name": "node-2"}, {"name": "node-3"}],
+}
+
+
+def write_config(folder, **changes):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "testbed.yaml").write_text(yaml.dump(SMALL | changes))
+    return folder / "testbed.yaml"
+
+
+def add_demonstrations(testbed, count=4):
+    for who, node in enumerate(testbed.node_names):
+        for task in testbed.world.tasks:
+            keep(testbed, node, (("file", t) for t in scripted(Tabletop(), task, count, who, who)))
+
+
+class Lab(InProcessTestbed):
+    """An in-process testbed whose clock moves only when a test moves it."""
+
+    def __init__(self, folder):
+        self.folder, self.time = folder, 0.0
+        self.testbed = load_testbed(folder / "testbed.yaml")
+        super().__init__(self.testbed, folder, clock=lambda: self.time)
+        self.fleet.sync()
+
+    @classmethod
+    def create(cls, folder, **changes):
+        add_demonstrations(load_testbed(write_config(folder, **changes)))
+        return cls(folder)
+
+    def store(self, node):
+        return self.agents[node].node.store
+
+    def unplug(self, node):
+        del self.transport.agents[node]
+
+    def plug_in(self, node):
+        self.transport.agents[node] = self.agents[node]
+
+    def delete(self, granularity, *targets, method="mute"):
+        selection = Selection(granularity=granularity, targets=targets)
+        command = commands.Delete(selection=selection, method=method, token=uuid.uuid4().hex)
+        return self.command(command)["request"]
+
+    def receipt(self, request=None):
+        return self.command(commands.GetReceipt(request=request))
+
+    def advance_to(self, stage, request=None):
+        while self.receipt(request)["stage"] != stage:
+            assert director.step(self.fleet), f"stuck before {stage}: {self.fleet.problems}"
+
+    def spy(self):
+        """A list that receives (node, call, reply) for every exchange from now on."""
+        seen, ask = [], self.transport.ask
+
+        def recording(calls, timeout_s):
+            replies = ask(calls, timeout_s)
+            seen.extend((node, calls[node], reply) for node, reply in replies.items())
+            return replies
+
+        self.transport.ask = recording
+        return seen
+
+
+def traces(trajectory):
+    """Byte strings that occur wherever a trajectory is kept or sent, in whole or in part."""
+    frame = trajectory.images[len(trajectory.images) // 2]
+    brightest = frame.sum(axis=2).max(axis=1).argmax()
+    return [
+        frame[max(0, brightest - 2) : brightest + 3].tobytes(),
+        trajectory.actions.tobytes(),
+        trajectory.states[:2].tobytes(),
+    ]
+
+
+def files_holding(folder, needles):
+    contents = ((file, file.read_bytes()) for file in folder.rglob("*") if file.is_file())
+    return [file for file, content in contents if any(needle in content for needle in needles)]
+
+
+def wait_until(condition, seconds=120):
+    give_up = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "waited too long"
+        time.sleep(0.1)
+    return result
+
+
+def cli(program, *arguments, **options):
+    command = [BIN / program, *map(str, arguments)]
+    options.setdefault("input", "")
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+def cli_json(program, *arguments):
+    done = cli(program, *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(done):
+    """The one message of a command that was refused."""
+    assert done.returncode == 1, done.stderr
+    assert not done.stdout
+    [message] = done.stderr.splitlines()
+    assert message.startswith("Error: ")
+    return message
+
+
+def alive(processes):
+    def running(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if running(process)]
