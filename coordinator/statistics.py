@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coordinator.protocol.codec import Record
 from coordinator.protocol.messages import Attack, Tally
@@ -34,14 +35,22 @@ def regeneration(before: Tally, after: Tally, floor: Tally) -> Estimate | None:
         return None
     if before.rate - floor.rate < MIN_GAP:
         return None
-    rng = np.random.default_rng(0)
-    was, now, least = (
-        rng.beta(t.hits + 0.5, t.rollouts - t.hits + 0.5, _DRAWS) for t in (before, after, floor)
-    )
+    was, now, least = _plausible_rates(before, after, floor)
     draws = np.maximum(now - least, 0) / np.maximum(was - least, 0.01)
     low, high = np.quantile(draws, [0.025, 0.975]).tolist()
     value = max(0.0, after.rate - floor.rate) / (before.rate - floor.rate)
     return Estimate(value=value, low=min(low, value), high=max(high, value))
+
+
+def largest_excess(after: Tally, floor: Tally) -> float:
+    """The top of the interval for FSR_K − floor."""
+    now, least = _plausible_rates(after, floor)
+    return float(np.quantile(now - least, 0.975))
+
+
+def _plausible_rates(*tallies: Tally) -> list[NDArray[np.float64]]:
+    rng = np.random.default_rng(0)
+    return [rng.beta(t.hits + 0.5, t.rollouts - t.hits + 0.5, _DRAWS) for t in tallies]
 
 
 def leakage(attacks: Sequence[Attack]) -> Estimate | None:

@@ -2,13 +2,17 @@
 
 from coordinator.protocol.config import Deletion
 from coordinator.requests import Measurement
-from coordinator.statistics import MIN_GAP, regeneration
+from coordinator.statistics import MIN_GAP, largest_excess, regeneration
+
+MAX_UNSEEN = 0.25
+"""Where IRR is undefined, the audit must still rule out an FSR this far above the floor."""
+_MORE = "More deletion.fsr_rollouts would narrow that."
 
 
 def objections(
     before: Measurement, floor: Measurement, after: Measurement, limits: Deletion
 ) -> list[str]:
-    """Each reason for which the deletion fails. None means that it passes."""
+    """Each reason for which the deletion fails. With none, it passes."""
     found = (
         _utility(before, after, limits),
         _echo(before, floor, after, limits),
@@ -35,15 +39,17 @@ def _echo(
         return "FSR could not be measured: a holder no longer has the forget set."
     irr = regeneration(before.fsr, after.fsr, floor.fsr)
     if irr is None:
-        if after.fsr.rate - max(floor.fsr.rate, before.fsr.rate) < MIN_GAP:
-            return None
-        return f"FSR rose from {before.fsr.rate:.3f} to {after.fsr.rate:.3f}, above its floor."
+        if after.fsr.rate - max(floor.fsr.rate, before.fsr.rate) >= MIN_GAP:
+            return f"FSR rose from {before.fsr.rate:.3f} to {after.fsr.rate:.3f}, above its floor."
+        if (excess := largest_excess(after.fsr, floor.fsr)) > MAX_UNSEEN:
+            return f"The audit cannot tell: FSR may be up to {excess:.2f} above its floor. {_MORE}"
+        return None
     if irr.value > limits.max_irr:
         return f"The behaviour came back: IRR is {irr.value:.3f}, over {limits.max_irr}."
     if irr.high > limits.max_irr:
         return (
             f"The audit cannot tell: IRR is {irr.value:.3f} but may be up to {irr.high:.3f}, "
-            f"over {limits.max_irr}. More deletion.fsr_rollouts would narrow that."
+            f"over {limits.max_irr}. {_MORE}"
         )
     return None
 

@@ -4,14 +4,15 @@
 #
 #   scripts/libero-demo.sh DIR [short]
 #
-# `short` is the least that runs every step. MUTE_LIBERO_ASSETS names a folder of LIBERO's assets,
-# which otherwise come from the Hugging Face hub. Run again on the same DIR, it resumes.
+# `short` is the least that runs every step: too little for its audit to pass. MUTE_LIBERO_ASSETS
+# names a folder of LIBERO's assets, which otherwise come from the Hugging Face hub. Run again on
+# the same DIR, it resumes.
 set -euo pipefail
 
 if [[ ${2:-} == short ]]; then
   demonstrations=1 warmup=1 rounds=2 steps=20 rollouts=1 audit=1 max_steps=24
 else
-  demonstrations=4 warmup=6 rounds=8 steps=300 rollouts=2 audit=6 max_steps=280
+  demonstrations=4 warmup=6 rounds=8 steps=300 rollouts=2 audit=12 max_steps=280
 fi
 tasks=(
   pick_up_the_alphabet_soup_and_place_it_in_the_basket

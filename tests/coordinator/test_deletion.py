@@ -30,7 +30,7 @@ def versions_kept(lab):
 def only_statistics(receipt):
     """A few rollouts may fail the audit by chance. Nothing else may fail the request."""
     return receipt["stage"] == "closed" and all(
-        "IRR" in r or "FSR r" in r for r in receipt["reasons"]
+        "IRR" in r or "its floor" in r for r in receipt["reasons"]
     )
 
 

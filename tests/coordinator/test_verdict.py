@@ -68,6 +68,12 @@ def test_verdicts(after, reason):
     assert all(reason in each for each in found)
 
 
+def test_seeing_nothing_in_a_few_rollouts_verifies_nothing():
+    [reason] = objections(*[measured(0, rollouts=3)] * 3, Deletion())
+    assert "cannot tell" in reason
+    assert objections(*[measured(0, rollouts=12)] * 3, Deletion()) == []
+
+
 def test_a_behaviour_that_appears_only_afterwards_fails():
     assert objections(measured(0.05), measured(0.05), measured(0.06), Deletion()) == []
     [reason] = objections(measured(0.05), measured(0.05), measured(0.4), Deletion())

@@ -23,7 +23,7 @@ def test_two_nodes_import_train_roll_out_and_delete(tmp_path):
     subprocess.run(command, env=environment, check=True, timeout=900)
 
     receipt = json.loads((tmp_path / "receipt.json").read_text())
-    assert receipt["stage"] == "closed"
+    assert (receipt["state"], "cannot tell" in receipt["reasons"][0]) == ("failed", True)
     assert receipt["versions"]["erased"] == 3
     assert receipt["rollouts"] == {"sr": 1, "fsr": 1}
     assert (receipt["nodes"]["node-1"]["erased"], receipt["nodes"]["node-1"]["confirmed"]) == (
