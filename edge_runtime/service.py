@@ -32,6 +32,7 @@ def serve(agent: Agent) -> None:
             log.warning("%s: %s", type(call).__name__, reply.reason)
         else:
             log.info("%s done.", type(call).__name__)
+        endpoint.beat(agent.heartbeat())
         respond(reply)
 
     def on_call(_: Peer, call: Message, respond: Respond) -> None:
@@ -40,7 +41,7 @@ def serve(agent: Agent) -> None:
         else:
             jobs.put((call, respond))
 
-    def beat(endpoint: Endpoint) -> None:
+    def beat() -> None:
         while not stopped.wait(testbed.timeouts.silence / HEARTBEATS_A_SILENCE):
             endpoint.beat(agent.heartbeat())
 
@@ -49,7 +50,7 @@ def serve(agent: Agent) -> None:
         time.sleep(0.5)
     topics = Topics(testbed.name, Peer("node", name))
     with surveys, Endpoint(MqttLink(address), topics, on_call) as endpoint:
-        threading.Thread(target=beat, args=[endpoint], name="heartbeat", daemon=True).start()
+        threading.Thread(target=beat, name="heartbeat", daemon=True).start()
         try:
             while True:
                 carry_out(*jobs.get())

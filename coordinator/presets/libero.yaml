@@ -28,8 +28,8 @@ training:
 
 deletion:
   watch_rounds: 2       # of normal operation between an erasure and its audit
-  sr_rollouts: 6
-  fsr_rollouts: 6
+  sr_rollouts: 12
+  fsr_rollouts: 12
   recollect_rollouts: 2
   deadline: 24 h        # the data is purged by then, whatever the audit says
 
