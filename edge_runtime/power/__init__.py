@@ -1,0 +1,1 @@
+"""Telemetry, and the governor that keeps a node within its limits. See docs/power.md."""
