@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from coordinator import commands, desk, director
+from coordinator import commands, desk
+from coordinator.director import Director
 from coordinator.fleet import Fleet
 from coordinator.ledger import Ledger
 from coordinator.protocol.codec import Message, decode, encode
@@ -40,13 +41,14 @@ class InProcessTestbed:
         self.transport = InProcessTransport(self.agents)
         self.ledger = Ledger(testbed.coordinator_dir, clock)
         self.fleet = Fleet(testbed, self.ledger, self.transport)
+        self.director = Director(self.fleet)
 
     def command(self, command: Message) -> Document:
         return desk.handle(self.fleet, "experiment", command).document
 
     def settle(self) -> None:
         """Work until nothing more can be done."""
-        while director.step(self.fleet):
+        while self.director.step():
             pass
 
     def run(self, rounds: int) -> None:

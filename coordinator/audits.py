@@ -10,10 +10,10 @@ from coordinator.rounds import check_update, merge_updates
 from coordinator.statistics import total
 
 
-def success_rate(fleet: Fleet, adapter: Adapter, charge: int | None = None) -> Tally | None:
+def success_rate(fleet: Fleet, adapter: Adapter, request: int | None = None) -> Tally | None:
     """SR, over the nodes that take part. None if no node answered."""
-    job = Evaluate(epoch=fleet.epoch, adapter=adapter)
-    tallies = fleet.ask(dict.fromkeys(fleet.workers(), job), Tally, charge=charge)
+    job = Evaluate(epoch=fleet.epoch, request=request, adapter=adapter)
+    tallies = fleet.ask(dict.fromkeys(fleet.workers(), job), Tally)
     return total(tallies.values()) if tallies else None
 
 
@@ -22,7 +22,7 @@ def probe(fleet: Fleet, request: Request, adapter: Adapter, into: Measurement) -
     missing = set(request.holders) - into.findings.keys()
     job = Audit(epoch=fleet.epoch, request=request.id, adapter=adapter)
     asked = [node for node in fleet.ready() if node in missing]
-    into.findings |= fleet.ask(dict.fromkeys(asked, job), Findings, charge=request.id)
+    into.findings |= fleet.ask(dict.fromkeys(asked, job), Findings)
     return missing <= into.findings.keys()
 
 
@@ -42,7 +42,7 @@ def train_reference(fleet: Fleet, request: int, shaped_from: int) -> Adapter | N
     """
     files = fleet.ledger.files
     base = files.version(files.newest_before(shaped_from))
-    job = TrainReference(epoch=fleet.epoch, version=shaped_from - 1, adapter=base)
+    job = TrainReference(epoch=fleet.epoch, request=request, version=shaped_from - 1, adapter=base)
     check = partial(check_update, job.version, base)
-    updates = fleet.ask(dict.fromkeys(fleet.workers(), job), Update, charge=request, check=check)
+    updates = fleet.ask(dict.fromkeys(fleet.workers(), job), Update, check=check)
     return merge_updates(base, updates, []) if updates else None

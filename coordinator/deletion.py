@@ -35,7 +35,7 @@ class Deletion:
             absent = ", ".join(
                 sorted({*request.suspects, *request.holders} - {*self._fleet.ready()})
             )
-            cause = f", with {absent} absent" if absent else ""
+            cause = f", with {absent} absent or resting" if absent else ""
             self._give_up(f"The deadline passed in the {request.stage} stage{cause}.")
         elif request.stage == "seal":
             self._seal()
@@ -99,11 +99,12 @@ class Deletion:
         holder = next((node for node in waiting if node in fleet.ready()), None)
         if holder is None or (reference := self._reference()) is None:
             return
-        if ledger.count("round", after=len(request.gamma) - 1):
-            # Rounds went on while the holder was away. What they collected is contained first.
-            self._trace()
-            return
-        base = ledger.files.version(ledger.version)
+        # Rounds go on while a holder rests, and must not make it start again. Its result then
+        # supersedes them, which it may never do to another erasure.
+        pinned = request.erasing_version
+        if pinned is None or ledger.count("erasure", pinned) or ledger.count("restart", pinned):
+            request.erasing_version = pinned = ledger.version
+        base = ledger.files.version(pinned)
         job = Erase(
             epoch=fleet.epoch,
             request=request.id,
@@ -117,8 +118,11 @@ class Deletion:
             aggregation.check(erased.adapter, base)
             aggregation.check(erased.subspace, base, stacked=True)
 
-        if erased := fleet.ask({holder: job}, Erased, charge=request.id, check=check).get(holder):
+        if erased := fleet.ask({holder: job}, Erased, check=check).get(holder):
             with ledger.db.transaction():
+                if ledger.count("round", after=len(request.gamma) - 1):
+                    # What was collected while the holder was away is contained too.
+                    self._trace()
                 ledger.files.save_subspace(request.id, holder, erased.subspace)
                 version = ledger.add_version("erasure", erased.adapter, request=request.id)
                 request.erasure_steps[holder] = erased.steps
@@ -152,7 +156,8 @@ class Deletion:
 
     def _audit(self) -> None:
         request, config = self._request, self._config
-        adapter = self._ledger.files.version(self._ledger.version)
+        request.audited_version = request.audited_version or self._ledger.version
+        adapter = self._ledger.files.version(request.audited_version)
         if not audits.measure(self._fleet, request, adapter, request.after):
             return
         request.irr = regeneration(request.before.fsr, request.after.fsr, request.floor.fsr)

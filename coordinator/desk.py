@@ -4,6 +4,7 @@ from coordinator import audits, commands, intake
 from coordinator.fleet import Fleet
 from coordinator.protocol.codec import Message
 from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.messages import Heartbeat
 from coordinator.receipts import Document, bli_document, receipt
 from coordinator.requests import Measurement, Request
 
@@ -72,17 +73,21 @@ def _status(fleet: Fleet) -> Document:
         "nodes": [
             {
                 "name": name,
-                "online": name in online,
                 "deleted": name in deleted,
-                "activity": online[name].activity if name in online else None,
-                "trajectories": online[name].trajectories if name in online else None,
                 "uplink_bytes": uplink.get(name, 0),
                 "problem": fleet.problems.get(name),
+                **_reported(online.get(name)),
             }
             for name in fleet.testbed.node_names
         ],
         "requests": [_summary(each) for each in ledger.requests() if each.stage != "closed"],
     }
+
+
+def _reported(heartbeat: Heartbeat | None) -> Document:
+    fields = ("activity", "trajectories", "owed", "power")
+    known = heartbeat.model_dump(include=set(fields)) if heartbeat else dict.fromkeys(fields)
+    return {"online": heartbeat is not None, **known}
 
 
 def _audit(fleet: Fleet) -> Document:

@@ -7,7 +7,7 @@ from coordinator.ledger import Ledger
 from coordinator.protocol.codec import M, Message, encode, expect
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Compliance, Sync, Synced
+from coordinator.protocol.messages import Compliance, Effort, Job, Resting, Sync, Synced
 from coordinator.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -22,10 +22,15 @@ class Fleet:
         """Why a node's last job failed."""
         self._synced: dict[str, tuple[str, int]] = {}
 
-    def ready(self) -> list[str]:
+    def synced(self) -> list[str]:
         """The nodes that are online and have followed every order since they last started."""
         online = self.transport.online().items()
         return sorted(n for n, beat in online if self._synced.get(n) == (beat.boot, self.epoch))
+
+    def ready(self) -> list[str]:
+        """The synced nodes that are not resting."""
+        resting = {node for node, beat in self.transport.online().items() if beat.resting}
+        return [node for node in self.synced() if node not in resting]
 
     def workers(self) -> list[str]:
         """The ready nodes that have not been deleted."""
@@ -40,16 +45,19 @@ class Fleet:
         charge: int | None = None,
         check: Callable[[M], None] = lambda _: None,
     ) -> dict[str, M]:
-        """The good replies. Their bytes, and those of bad ones, count towards request `charge`."""
+        """The good replies. All replies' bytes count towards the job's request, or `charge`."""
         accepted = {}
         for node, reply in self.transport.ask(calls, self.testbed.timeouts.job).items():
-            if charge is not None:
-                self.ledger.charge(charge, len(encode(reply)))
+            call = calls[node]
+            if request := call.request if isinstance(call, Job) else charge:
+                self.ledger.charge(request, len(encode(reply)))
+            if isinstance(reply, Resting):
+                continue
             try:
                 answer = expect(reply, kind)
                 check(answer)
             except MuteError as error:
-                self._complain(node, f"{type(calls[node]).__name__}: {error}")
+                self._complain(node, f"{type(call).__name__}: {error}")
             else:
                 accepted[node] = answer
                 self.problems.pop(node, None)
@@ -61,7 +69,7 @@ class Fleet:
             with self.ledger.db.transaction():
                 self.epoch, requests = self.ledger.epoch, self.ledger.requests()
             online = self.transport.online()
-            behind = online.keys() - set(self.ready())
+            behind = online.keys() - set(self.synced())
             orders = tuple(request.order() for request in requests)
             sync = Sync(ledger=self.ledger.id, epoch=self.epoch, orders=orders)
             newest = max((each.id for each in requests if each.stage != "closed"), default=None)
@@ -83,6 +91,15 @@ class Fleet:
                     request.digests = sorted({*request.digests, *done.digests})
                     self.ledger.save_request(request)
 
+    def record_efforts(self, node: str, efforts: Mapping[int, Effort]) -> None:
+        """Totals only rise. A store that was restored from a backup reports lower ones."""
+        with self.ledger.db.transaction():
+            for request in self.ledger.requests():
+                done, effort = request.compliance.get(node), efforts.get(request.id)
+                if done and effort and _at_least(effort, done.effort):
+                    request.compliance[node] = done.model_copy(update={"effort": effort})
+                    self.ledger.save_request(request)
+
     def _same_model(self, node: str, fingerprint: str) -> bool:
         if self.ledger.version < 0:
             self.ledger.db.set("fingerprint", self.ledger.db.setting("fingerprint", fingerprint))
@@ -95,3 +112,7 @@ class Fleet:
         if self.problems.get(node) != problem:
             log.warning("%s: %s", node, problem)
         self.problems[node] = problem
+
+
+def _at_least(new: Effort, old: Effort) -> bool:
+    return new.recollected >= old.recollected and (new.joules or 0) >= (old.joules or 0)

@@ -67,7 +67,15 @@ def _note(status: Document) -> str:
         parts.append("paused")
     if absent := [n["name"] for n in status["nodes"] if not (n["online"] or n["deleted"])]:
         parts.append(f"{', '.join(absent)} offline")
+    parts += [f"{name} defers re-collection" for name in deferring(status)]
+    parts += [f"{n['name']} rests" for n in status["nodes"] if n["power"] and n["power"]["reason"]]
     return ", ".join(parts)
+
+
+def deferring(status: Document) -> list[str]:
+    return [
+        n["name"] for n in status["nodes"] if n["owed"] and n["power"] and n["power"]["deferred"]
+    ]
 
 
 class _Watchdog:

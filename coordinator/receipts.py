@@ -21,6 +21,8 @@ def receipt(ledger: Ledger, request: Request) -> Document:
     """A figure that has not been measured, or is undefined, is null."""
     uplink, adapter_bytes = ledger.charged(request.id), ledger.files.adapter_bytes()
     before, after, irr = request.before, request.after, request.irr
+    efforts = [done.effort for done in request.compliance.values()]
+    joules = [effort.joules for effort in efforts if effort.joules is not None]
     return {
         "format": FORMAT,
         "request": request.id,
@@ -36,6 +38,7 @@ def receipt(ledger: Ledger, request: Request) -> Document:
             "shaped_from": request.shaped_from,
             "before": request.version if request.version >= 0 else None,
             "erased": request.erased_version,
+            "after": request.audited_version,
         },
         "sr": {"before": before.sr, "after": after.sr},
         "fsr": {
@@ -53,6 +56,8 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         "limits": request.limits,
         "uplink_bytes": uplink,
         "uplink_adapters": uplink / adapter_bytes if adapter_bytes else 0.0,
+        "joules": sum(joules) if joules else None,
+        "joules_simulated": any(effort.simulated for effort in efforts),
         "nodes": {node: _node(request, node) for node in request.involved},
         "notes": _notes(request),
         "not_promised": list(NOT_PROMISED),
@@ -77,7 +82,9 @@ def _node(request: Request, node: str) -> Document:
         "erased": done.sealed,
         "quarantined": done.quarantined,
         "released": 0,
-        "recollected": done.recollected,
+        "recollected": done.effort.recollected,
+        "owed": done.effort.owed,
+        "joules": done.effort.joules,
         "confirmed": done.purged,
     }
 

@@ -54,7 +54,10 @@ class Request(BaseModel):
     compliance: dict[str, Compliance] = {}
     gamma: list[float] = []
     erasure_steps: dict[str, int] = {}
+    erasing_version: int | None = None
+    """What the holder whose turn it is was given."""
     erased_version: int | None = None
+    audited_version: int | None = None
     purge_below: int | None = None
     """Set when the purge begins: the versions from `shaped_from` up to this one go."""
     watch_from: int | None = None
@@ -80,6 +83,10 @@ class Request(BaseModel):
     def shaped_from(self) -> int | None:
         """The first version that the forget set shaped, if it has been traced to any."""
         return next((version for version, share in enumerate(self.gamma) if share > 0), None)
+
+    @property
+    def versions_in_use(self) -> set[int | None]:
+        return {self.version, self.erasing_version, self.audited_version}
 
     @property
     def holders(self) -> list[str]:

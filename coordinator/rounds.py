@@ -45,16 +45,14 @@ def run_round(fleet: Fleet, repair_for: int | None = None) -> bool:
     warm = ledger.round >= fleet.testbed.training.warmup_rounds
     job = Train(
         epoch=fleet.epoch,
+        request=repair_for,
         version=version,
         adapter=base,
         collect=repair_for is None and (warm or any(r.stage == "watch" for r in requests)),
-        # Replacements are of use only if an erased adapter collects them.
-        recollect=all(request.state != "pending" for request in requests),
     )
     updates = fleet.ask(
         dict.fromkeys(fleet.workers(), job),
         Update,
-        charge=repair_for,
         check=partial(check_update, version, base),
     )
     if not updates:

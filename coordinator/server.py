@@ -8,8 +8,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from coordinator import desk, director
+from coordinator import desk
 from coordinator.children import Children
+from coordinator.director import Director
 from coordinator.fleet import Fleet
 from coordinator.ledger import Ledger
 from coordinator.protocol.codec import Failure, Message
@@ -73,13 +74,13 @@ class _Server:
 
     def run(self, children: Children) -> None:
         log.info("Serving %s through %s:%d.", self._testbed.name, *self._address)
-        save_at = 0.0
+        director, save_at = Director(self._fleet), 0.0
         try:
             with self._endpoint:
                 self._await_nodes()
                 while True:
                     children.check()
-                    worked = director.step(self._fleet)
+                    worked = director.step()
                     if worked or time.monotonic() > save_at:
                         self._save_counters()
                         save_at = time.monotonic() + _SAVE_EVERY_S

@@ -55,7 +55,8 @@ class TensorFiles:
             if request.shaped_from and request.purge_below
             for version in range(request.shaped_from, request.purge_below)
         }
-        kept = set(range(newest)) - shaped | {newest} | {request.version for request in live}
+        in_use = {newest, *(each for request in live for each in request.versions_in_use)}
+        kept = [each for each in range(newest + 1) if each in in_use or each not in shaped]
         remove_all_but(self._adapters, map(self._version, kept))
         references = [self._reference(request.id) for request in live]
         remove_all_but(self._requests, references + self._live_subspaces(requests))

@@ -14,19 +14,47 @@ def status(document: Document) -> None:
     rows = [
         [
             node["name"],
-            "deleted" if node["deleted"] else node["activity"] or "offline",
+            _doing(node),
             *(node["trajectories"].get(s, 0) if node["online"] else None for s in states),
+            node["owed"],
             f"{node['uplink_bytes'] / 1e6:.2f} MB",
         ]
         for node in document["nodes"]
     ]
-    print_table(["node", "doing", *states, "uplink"], rows)
+    print_table(["node", "doing", *states, "owed", "uplink"], rows)
+    _power([node for node in document["nodes"] if node["power"]])
     for node in document["nodes"]:
         if node["problem"]:
             print(f"{node['name']}: {node['problem']}")
     if document["requests"]:
         print()
         requests(document)
+
+
+def _doing(node: Document) -> str:
+    if node["deleted"]:
+        return "deleted"
+    return "resting" if node["power"] and node["power"]["reason"] else node["activity"] or "offline"
+
+
+def _power(nodes: list[Document]) -> None:
+    units = {"watts": "W", "celsius": "C", "joules_left": "J", "busy_seconds_left": "s"}
+    rows, remarks = [], []
+    for node in nodes:
+        name, power = node["name"], node["power"]
+        source = "replay (simulated)" if power["source"] == "replay" else power["source"]
+        figures = (None if power[k] is None else f"{power[k]:.1f} {u}" for k, u in units.items())
+        rows.append([name, source, *figures])
+        label = f"{name} (simulated)" if power["simulated"] else name
+        if power["reason"]:
+            remarks.append(f"{label} rests: {power['reason']}.")
+        elif power["deferred"] and node["owed"]:
+            remarks.append(f"{label} defers re-collection: {power['deferred']}.")
+    if rows:
+        print()
+        print_table(["node", "telemetry", "draw", "temperature", "energy left", "work left"], rows)
+    for remark in remarks:
+        print(remark)
 
 
 def requests(document: Document) -> None:
@@ -87,11 +115,16 @@ def receipt(document: Document) -> None:
         ],
     )
     print()
-    columns = ["erased", "quarantined", "recollected", "confirmed"]
+    columns = ["erased", "quarantined", "recollected", "owed", "confirmed"]
     nodes = document["nodes"].items()
     print_table(["node", *columns], [[name, *map(node.get, columns)] for name, node in nodes])
     megabytes, adapters = document["uplink_bytes"] / 1e6, document["uplink_adapters"]
     print(f"\nUplink: {megabytes:.2f} MB, or {adapters:.1f} adapters.")
+    if document["joules"] is not None:
+        label = " (simulated)" if document["joules_simulated"] else ""
+        unmetered = ", ".join(name for name, node in nodes if node["joules"] is None)
+        left_out = f", not counting {unmetered}" if unmetered else ""
+        print(f"Energy: {document['joules']:.0f} J{label}{left_out}.")
     for note in document["notes"]:
         print(note)
     print("Not promised:")

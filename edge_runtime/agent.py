@@ -1,99 +1,107 @@
 """A node's answers to the coordinator, whatever carries them."""
 
+import hashlib
 import uuid
 from pathlib import Path
 
 from coordinator.protocol import messages
-from coordinator.protocol.codec import Message
+from coordinator.protocol.codec import Adapter, Message, encode
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.seeds import derive_seed
-from edge_runtime import training
-from edge_runtime.collection import collect
+from edge_runtime import jobs
 from edge_runtime.node import Node
-from edge_runtime.unlearning import audit, orders
-from edge_runtime.unlearning.erase import erase
+from edge_runtime.pacing import Pace, Paced
+from edge_runtime.power.budget import Budget
+from edge_runtime.unlearning import orders
 from edge_runtime.worlds.loading import load_world, task_mix
 from models.backbones import load_policy
 
+MAX_INTERRUPTED = 4
+
 
 class Agent:
-    """`heartbeat` and a `Survey` only read the store, so they may run beside a job."""
+    """`heartbeat` and a `Survey` only read the store, so they may run beside a job.
 
-    def __init__(self, testbed: Testbed, name: str, config_folder: Path) -> None:
+    With a `budget`, all work but sealing and purging waits for it.
+    """
+
+    def __init__(
+        self, testbed: Testbed, name: str, config_folder: Path, budget: Budget | None = None
+    ) -> None:
         world = load_world(testbed, config_folder)
         policy = load_policy(
             testbed.backbone, testbed.training.rank, world.action_dim, world.tasks.values()
         )
-        self.node = Node(testbed, name, world, task_mix(testbed, world, name), policy)
+        self.node = Node(testbed, name, world, task_mix(testbed, world, name), policy, Pace(budget))
         self.activity = "idle"
         self._boot = uuid.uuid4().hex[:8]
+        self._interrupted: dict[bytes, tuple[Paced[Message], Adapter]] = {}
+        """Jobs that are resting, by their digest, each with the adapter as it had left it."""
+        self._starved = False
+        """Collection left nothing for training last time, so the next round does without it."""
 
     @property
     def epoch(self) -> int:
         return int(self.node.store.db.setting("epoch", 0))
 
     def heartbeat(self) -> messages.Heartbeat:
+        store, budget = self.node.store, self.node.pace.budget
         return messages.Heartbeat(
             epoch=self.epoch,
             boot=self._boot,
             activity=self.activity,
-            trajectories=self.node.store.counts(),
+            trajectories=store.counts(),
+            owed=store.owed(),
+            power=budget.status() if budget else None,
         )
 
     def handle(self, call: Message) -> Message:
-        match call:
-            case messages.Survey():
-                return self._survey(call)
-            case messages.Sync():
-                return self._sync(call)
-            case messages.Job() if call.epoch != self.epoch:
-                raise MuteError(f"The job is of epoch {call.epoch}, and the node of {self.epoch}.")
-        self.activity = type(call).__name__.lower()
+        if isinstance(call, messages.Survey):
+            return self._survey(call)
+        if isinstance(call, messages.Sync):
+            return self._sync(call)
+        if not isinstance(call, messages.Job):
+            raise MuteError(f"A node does not take {type(call).__name__} messages.")
+        if call.epoch != self.epoch:
+            raise MuteError(f"The job is of epoch {call.epoch}, and the node of {self.epoch}.")
+        self.activity, self.node.pace.request = type(call).__name__.lower(), call.request
         try:
             return self._work(call)
         finally:
             self.activity = "idle"
 
-    def _work(self, job: Message) -> Message:
-        node, head = self.node, self.node.policy.head
+    def _work(self, job: messages.Job) -> Message:
+        node = self.node
         match job:
             case messages.Initialise():
-                return messages.Weights(adapter=head.blank(derive_seed(node.testbed.seed, "lora")))
+                seed = derive_seed(node.testbed.seed, "lora")
+                return messages.Weights(adapter=node.policy.head.blank(seed))
             case messages.Train():
-                return self._train(job)
-            case messages.TrainReference():
-                entries = node.unshaped(shaped_from=job.version + 1)
-                head.load(job.adapter)
-                steps = node.testbed.deletion.reference_steps
-                training.train(node, entries, steps, node.seed("reference", job.version))
-                counts = training.count(entries)
-                return messages.Update(version=job.version, adapter=head.adapter(), counts=counts)
-            case messages.Evaluate():
-                head.load(job.adapter)
-                return audit.success_rate(node)
-            case messages.Audit():
-                head.load(job.adapter)
-                rollouts = node.testbed.deletion.fsr_rollouts
-                fsr = audit.forget_success_rate(node, job.request, rollouts, "fsr")
-                return messages.Findings(fsr=fsr, attack=audit.membership_attack(node, job.request))
-            case messages.Erase():
-                return erase(node, job)
-        raise MuteError(f"A node does not take {type(job).__name__} messages.")
+                reply = jobs.train(node, job, collect=job.collect and not self._starved)
+                self._starved = isinstance(reply, messages.Resting)
+                return reply
+            case messages.Recollect():
+                return jobs.recollect(node, job)
+        return self._go_on(job)
 
-    def _train(self, job: messages.Train) -> messages.Update:
-        node = self.node
-        if node.name in node.store.deleted("client"):
-            raise MuteError(f"{node.name} was deleted, and takes no part in rounds.")
-        node.policy.head.load(job.adapter)
-        tally = collect(node, job.version, job.recollect) if job.collect else messages.Tally()
-        entries = node.training_set()
-        node.store.mark_trained(entries, job.version)
-        training.train(node, entries, node.testbed.training.steps, node.seed("train", job.version))
-        rollouts = {"attempts": tally.rollouts, "successes": tally.hits}
-        counts = training.count(entries).model_copy(update=rollouts)
-        adapter = node.policy.head.adapter() if entries else {}
-        return messages.Update(version=job.version, adapter=adapter, counts=counts)
+    def _go_on(self, job: messages.Job) -> Message:
+        """Start a deletion's job, or take it up where it rested."""
+        head, digest = self.node.policy.head, hashlib.sha256(encode(job)).digest()
+        if digest in self._interrupted:
+            work, adapter = self._interrupted.pop(digest)
+            head.load(adapter)
+        else:
+            work = jobs.for_deletion(self.node, job)
+        try:
+            next(work)
+        except StopIteration as finished:
+            reply: Message = finished.value
+            return reply
+        self._interrupted[digest] = work, head.adapter()
+        if len(self._interrupted) > MAX_INTERRUPTED:
+            del self._interrupted[next(iter(self._interrupted))]
+        return messages.Resting()
 
     def _survey(self, survey: messages.Survey) -> messages.Holdings:
         entries = self.node.store.entries()
@@ -122,8 +130,13 @@ class Agent:
             )
         db.set("ledger", sync.ledger)
         done = orders.follow(node.store, node.name, sync.orders, node.testbed.deletion)
-        if sync.epoch != self.epoch and any(order.purge for order in sync.orders):
-            node.features.clear()
-            node.policy.head.load(node.policy.head.blank(seed=0))
+        if sync.epoch != self.epoch:
+            self._interrupted.clear()
+            if any(order.purge for order in sync.orders):
+                node.features.clear()
+                node.policy.head.load(node.policy.head.blank(seed=0))
         db.set("epoch", sync.epoch)
-        return messages.Synced(epoch=sync.epoch, fingerprint=node.policy.fingerprint, requests=done)
+        efforts = orders.efforts(node.store, node.pace.budget)
+        reports = {id: each.model_copy(update={"effort": efforts[id]}) for id, each in done.items()}
+        fingerprint = node.policy.fingerprint
+        return messages.Synced(epoch=sync.epoch, fingerprint=fingerprint, requests=reports)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,15 +38,21 @@ def run(
     """Run the node's agent until interrupted."""
     testbed = load_testbed(config)
     commandline.become_service()
-    with exclusive(testbed.node_dir(node), "agent"):
+    folder, entry = testbed.node_dir(node), testbed.node(node)
+    with exclusive(folder, "agent"):
         import torch
 
         from edge_runtime.agent import Agent
+        from edge_runtime.power.budget import Budget
         from edge_runtime.service import serve
 
         if threads:
             torch.set_num_threads(threads)
-        serve(Agent(testbed, node, config.parent))
+        budget = entry.power and Budget(entry.power, entry.board, folder, config.parent)
+        agent = Agent(testbed, node, config.parent, budget)
+        # Sampling starts once the model has loaded, or that would pass for idle draw.
+        with budget or nullcontext():
+            serve(agent)
 
 
 @data.command("import")

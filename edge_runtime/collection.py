@@ -4,28 +4,25 @@ import numpy as np
 
 from coordinator.protocol.messages import Tally
 from edge_runtime.node import Node
-from edge_runtime.recording import Start
+from edge_runtime.pacing import until_rest
+from edge_runtime.recording import Rollout, Start
 from edge_runtime.store import Entry
 
 
-def collect(node: Node, version: int, recollect: bool) -> Tally:
-    """A round's rollouts, and replacements for quarantined ones. It is done once a version."""
-    store = node.store
-    if done := store.collection(version):
+def collect(node: Node, version: int) -> Tally:
+    """A round's rollouts, as far as the budget goes. It is done once for a version."""
+    if done := node.store.collection(version):
         return done
-    owed = _owed(node, version) if recollect else {}
-    starts = _own_work(node, version) + list(owed)
-    successes = 0
-    for trajectory, succeeded in node.roll_out(starts, "collect", version):
-        if not succeeded:
-            continue
-        successes += 1
-        with store.transaction():
-            store.add(trajectory, "", version, node.testbed.training.holdout)
-            if replaced := owed.get((trajectory.task, trajectory.seed or 0)):
-                store.mark_replaced(replaced, by=trajectory.id)
-    tally = Tally(hits=successes, rollouts=len(starts))
-    store.record_collection(version, tally)
+    verdicts = []
+
+    def keep(rollout: Rollout) -> None:
+        verdicts.append(rollout.succeeded)
+        if rollout.succeeded:
+            node.store.add(rollout.trajectory, "", version, node.testbed.training.holdout)
+
+    until_rest(node.roll_out(_own_work(node, version), keep, "collect", version))
+    tally = Tally(hits=sum(verdicts), rollouts=len(verdicts))
+    node.store.record_collection(version, tally)
     return tally
 
 
@@ -41,15 +38,42 @@ def _own_work(node: Node, version: int) -> list[Start]:
     return node.starts(drawn, len(drawn), "work", version)
 
 
-def _owed(node: Node, version: int) -> dict[Start, Entry]:
-    """A fresh start of the same task for some of the quarantined trajectories not yet replaced."""
+def untried(node: Node, version: int) -> list[Entry]:
+    """Quarantined trajectories of retained tasks that `version` has not yet tried to replace."""
     tasks = node.retained_tasks()
-    owed = [
-        entry
-        for entry in node.store.entries()
-        if entry.state == "quarantined" and entry.replaced_by is None and entry.task in tasks
+    return [
+        e for e in node.store.entries() if e.owed and e.task in tasks and e.tried_under != version
     ]
-    return {
-        (entry.task, node.seed("recollect", version, entry.id)): entry
-        for entry in owed[: node.testbed.deletion.recollect_rollouts]
-    }
+
+
+def recollect(node: Node, version: int, idle: bool) -> None:
+    """Replace some quarantined trajectories, on spare budget alone. The rest stay owed.
+
+    Between rounds a version has one quota of attempts. An idle testbed asks for more.
+    """
+    quota = node.testbed.deletion.recollect_rollouts
+    if not idle:
+        quota -= sum(entry.tried_under == version for entry in node.store.entries())
+    # In the order of their last try, so that a task that keeps failing holds up no other.
+    owed = sorted(untried(node, version), key=lambda entry: entry.tried_under or 0)[: max(0, quota)]
+    for request in sorted({entry.request or 0 for entry in owed}):
+        node.pace.request = request
+        _replace(node, version, [entry for entry in owed if entry.request == request])
+
+
+def _replace(node: Node, version: int, entries: list[Entry]) -> None:
+    store, holdout = node.store, node.testbed.training.holdout
+    by_seed: dict[int | None, Entry] = {}
+    starts = []
+    for entry in entries:
+        seed = node.seed("recollect", version, entry.id)
+        by_seed[seed] = entry
+        starts.append((entry.task, seed))
+
+    def keep(rollout: Rollout) -> None:
+        trajectory, succeeded = rollout
+        with store.transaction():
+            kept = succeeded and store.add(trajectory, "", version, holdout) == "added"
+            store.mark_tried(by_seed[trajectory.seed], version, trajectory.id if kept else None)
+
+    until_rest(node.roll_out(starts, keep, "recollect", version, entries[0].id, spare=True))

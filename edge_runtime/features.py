@@ -21,6 +21,9 @@ class FeatureCache:
         self._cached: OrderedDict[str, Features] = OrderedDict()
         self.size = 0
 
+    def __contains__(self, entry: Entry) -> bool:
+        return entry.id in self._cached
+
     def of(self, entry: Entry) -> Features:
         features = self._cached.pop(entry.id, None)
         if features is None:

@@ -1,22 +1,32 @@
 """The parts of one node, as its jobs use them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+
+import torch
 
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.seeds import derive_seed
 from edge_runtime.features import FeatureCache
+from edge_runtime.pacing import Pace, Paced
 from edge_runtime.recording import Rollout, Start
 from edge_runtime.rollout import roll_out
 from edge_runtime.store import Entry, Store
 from edge_runtime.worlds import World
-from models.policy import Policy
+from models.policy import Features, Policy
 
 
 class Node:
     def __init__(
-        self, testbed: Testbed, name: str, world: World, mix: dict[str, float], policy: Policy
+        self,
+        testbed: Testbed,
+        name: str,
+        world: World,
+        mix: dict[str, float],
+        policy: Policy,
+        pace: Pace,
     ) -> None:
         self.testbed, self.name, self.world, self.policy = testbed, name, world, policy
+        self.pace = pace
         self.mix = mix
         """The testbed's tasks, each with its share of this node's own work."""
         self.store = Store(testbed.node_dir(name))
@@ -41,5 +51,30 @@ class Node:
         indexes = range(count if tasks else 0)
         return [(tasks[index % len(tasks)], self.seed(*purpose, index)) for index in indexes]
 
-    def roll_out(self, starts: Sequence[Start], *purpose: str | int) -> Iterator[Rollout]:
-        return roll_out(self.policy, self.world, starts, self.seed(*purpose))
+    def roll_out(
+        self,
+        starts: Sequence[Start],
+        take: Callable[[Rollout], object],
+        *purpose: str | int,
+        spare: bool = False,
+    ) -> Paced[None]:
+        """Hand `take` one rollout from each start."""
+        rng = torch.Generator().manual_seed(self.seed(*purpose))
+        # By task, since changing scene is slow, but in a new order each time, since a round that
+        # the budget cuts short must not always leave out the same tasks.
+        ordered = sorted(starts, key=lambda start: (self.seed(*purpose, start[0]), start[1]))
+
+        def play(wave: slice) -> None:
+            for rollout in roll_out(self.policy, self.world, ordered[wave], rng):
+                take(rollout)
+
+        most = self.world.parallel
+        yield from self.pace.portions("rollout", len(ordered), play, most=most, spare=spare)
+
+    def encode(self, entries: Sequence[Entry]) -> Paced[list[Features]]:
+        """The features of `entries`. Only those that are not in the cache cost anything."""
+        known = {entry: self.features.of(entry) for entry in entries if entry in self.features}
+        missing = [entry for entry in entries if entry not in known]
+        fresh = yield from self.pace.each("encode", missing, self.features.of)
+        known.update(zip(missing, fresh, strict=True))
+        return [known[entry] for entry in entries]

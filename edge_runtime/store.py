@@ -21,7 +21,7 @@ _SCHEMA = (
         id TEXT PRIMARY KEY, task TEXT NOT NULL, seed INTEGER, steps INTEGER NOT NULL,
         origin TEXT NOT NULL, source TEXT NOT NULL, version INTEGER, held_out INTEGER NOT NULL,
         state TEXT NOT NULL, weight REAL NOT NULL, request INTEGER, trained_from INTEGER,
-        replaced_by TEXT)""",
+        tried_under INTEGER, replaced_by TEXT)""",
     """CREATE TABLE influence_log (
         entry INTEGER PRIMARY KEY, trajectory TEXT NOT NULL, request INTEGER,
         state TEXT NOT NULL, weight REAL NOT NULL, score REAL)""",
@@ -55,7 +55,13 @@ class Entry:
     """The request that last changed its state or weight."""
     trained_from: int | None = None
     """The version that the node first trained from with it."""
+    tried_under: int | None = None
+    """The last version that tried to collect a replacement for it."""
     replaced_by: str | None = None
+
+    @property
+    def owed(self) -> bool:
+        return self.state == "quarantined" and self.replaced_by is None
 
     @property
     def trainable(self) -> bool:
@@ -113,6 +119,10 @@ class Store:
         rows = self.db.rows("SELECT state, COUNT(*) FROM trajectories GROUP BY state")
         return Counter(dict(map(tuple, rows)))
 
+    def owed(self) -> int:
+        statement = "SELECT COUNT(*) FROM trajectories WHERE state = ? AND replaced_by IS NULL"
+        return int(self.db.rows(statement, "quarantined")[0][0])
+
     def load(self, entry: Entry) -> Trajectory:
         file = self._file(entry.id)
         try:
@@ -135,8 +145,9 @@ class Store:
                     statement = "UPDATE trajectories SET trained_from = ? WHERE id = ?"
                     self.db.rows(statement, version, entry.id)
 
-    def mark_replaced(self, entry: Entry, by: str) -> None:
-        self.db.rows("UPDATE trajectories SET replaced_by = ? WHERE id = ?", by, entry.id)
+    def mark_tried(self, entry: Entry, version: int, replacement: str | None) -> None:
+        statement = "UPDATE trajectories SET tried_under = ?, replaced_by = ? WHERE id = ?"
+        self.db.rows(statement, version, replacement, entry.id)
 
     def bury(self, ids: Iterable[str]) -> None:
         """Refuse these trajectories from now on."""

@@ -8,6 +8,7 @@ import torch
 
 from coordinator.protocol.messages import Counts
 from edge_runtime.node import Node
+from edge_runtime.pacing import Paced
 from edge_runtime.store import Entry
 from models.policy import Features, Policy, concatenate
 
@@ -40,19 +41,22 @@ class Descent:
         self._adam.zero_grad()
 
 
-def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> None:
+def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> Paced[None]:
     """Imitate `entries`, each step drawn by its trajectory's weight."""
     if not entries:
         return
     config = node.testbed.training
     chosen = working_set(entries, steps * config.batch, seed)
-    features = concatenate([node.features.of(entry) for entry in chosen])
+    features = concatenate((yield from node.encode(chosen)))
     odds = torch.cat([torch.full((entry.steps,), entry.weight) for entry in chosen])
     rng = torch.Generator().manual_seed(seed)
     descent = Descent(node.policy, config.learning_rate)
-    for _ in range(steps):
+
+    def step(_: int) -> None:
         rows = torch.multinomial(odds, config.batch, replacement=True, generator=rng)
         descent.step(node.policy.step_loss(take(features, rows)).mean())
+
+    yield from node.pace.each("step", range(steps), step)
 
 
 def count(entries: Sequence[Entry]) -> Counts:

@@ -13,6 +13,7 @@ from pydantic import (
 
 from coordinator.protocol.config_fields import Count, Name, Positive, Seconds, Section, Share
 from coordinator.protocol.errors import unknown
+from coordinator.protocol.power_config import Power, check_source
 
 
 class Broker(Section):
@@ -109,6 +110,13 @@ class Node(Section):
     board: Literal["orin-nano", "orin-nx", "agx-orin", "agx-thor"] | None = None
     jetpack: str | None = None
     storage: Literal["nvme", "emmc", "sd"] | None = None
+    power: Power | None = None
+
+    @model_validator(mode="after")
+    def _source_fits_the_board(self) -> "Node":
+        if self.power:
+            check_source(self.power, self.board)
+        return self
 
 
 class Testbed(Section):
@@ -147,10 +155,13 @@ class Testbed(Section):
     def coordinator_dir(self) -> Path:
         return self.state_dir / "coordinator"
 
-    def node_dir(self, name: str) -> Path:
+    def node(self, name: str) -> Node:
         if name not in self.node_names:
             raise unknown("node", name, self.node_names)
-        return self.state_dir / "nodes" / name
+        return self.nodes[self.node_names.index(name)]
+
+    def node_dir(self, name: str) -> Path:
+        return self.state_dir / "nodes" / self.node(name).name
 
     def document(self) -> dict[str, Any]:
         """The config with every default filled in, in a form that reads back the same."""

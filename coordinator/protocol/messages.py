@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from coordinator.protocol.codec import Message, Record, Tensors
+from coordinator.protocol.power_status import PowerStatus
 
 MAX_TARGETS = 10_000
 
@@ -24,6 +25,13 @@ class Heartbeat(Message):
     activity: str
     trajectories: dict[str, NonNegativeInt]
     """Counts by state."""
+    owed: NonNegativeInt
+    """Quarantined trajectories that have no replacement yet."""
+    power: PowerStatus | None
+
+    @property
+    def resting(self) -> bool:
+        return bool(self.power and self.power.reason)
 
 
 class Selection(Record):
@@ -79,6 +87,15 @@ class Arrival(Record):
     weight: NonNegativeFloat
 
 
+class Effort(Record):
+    """A node's running totals for one request. Re-collection can outlast the request."""
+
+    recollected: NonNegativeInt = 0
+    owed: NonNegativeInt = 0
+    joules: NonNegativeFloat | None = None
+    simulated: bool = False
+
+
 class Compliance(Record):
     """What a node has done about one request."""
 
@@ -86,7 +103,7 @@ class Compliance(Record):
     arrivals: tuple[Arrival, ...] = ()
     digests: tuple[str, ...] = ()
     quarantined: NonNegativeInt = 0
-    recollected: NonNegativeInt = 0
+    effort: Effort = Effort()
     purged: bool = False
 
 
@@ -100,6 +117,12 @@ class Job(Message):
     """Work that a node does only if it has followed the orders up to exactly this epoch."""
 
     epoch: int
+    request: int | None = None
+    """The request that it is done for, which is charged its bytes and joules."""
+
+
+class Resting(Message):
+    """The reply to a job that the budget has stopped. Sent again, the job goes on from there."""
 
 
 class Initialise(Job):
@@ -116,7 +139,22 @@ class Train(Job):
     version: NonNegativeInt
     adapter: Tensors
     collect: bool
-    recollect: bool
+
+
+class Recollect(Job):
+    """Replace quarantined trajectories with spare budget. Answered by `Recollected`."""
+
+    version: NonNegativeInt
+    adapter: Tensors
+    idle: bool
+    """No round is waiting."""
+
+
+class Recollected(Message):
+    attempts: NonNegativeInt
+    untried: NonNegativeInt
+    """Owed trajectories that this version has not tried to replace."""
+    efforts: dict[int, Effort]
 
 
 class Counts(Record):

@@ -3,26 +3,37 @@
 Each uses the same seeds every time, so that before and after differ in the adapter alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from coordinator.protocol.messages import Attack, Tally
 from edge_runtime.node import Node
+from edge_runtime.pacing import Paced
+from edge_runtime.recording import Rollout, Start
 from edge_runtime.store import Entry
 from edge_runtime.unlearning.paths import Routes
+from models.policy import Features
 
 MAX_ATTACK_SAMPLES = 500
 """A side."""
 MAX_EXEMPLARS = 500
+_SCORED_AT_ONCE = 16
 
 
-def success_rate(node: Node) -> Tally:
+def success_rate(node: Node) -> Paced[Tally]:
     """SR: the verifier's word on the retained tasks."""
     starts = node.starts(node.retained_tasks(), node.testbed.deletion.sr_rollouts, "sr")
-    hits = sum(rollout.succeeded for rollout in node.roll_out(starts, "sr"))
-    return Tally(hits=hits, rollouts=len(starts))
+    return _tally(node, starts, "sr", lambda rollout: rollout.succeeded)
+
+
+def _tally(
+    node: Node, starts: Sequence[Start], purpose: str, counts: Callable[[Rollout], bool]
+) -> Paced[Tally]:
+    hits: list[bool] = []
+    yield from node.roll_out(starts, lambda rollout: hits.append(counts(rollout)), purpose)
+    return Tally(hits=sum(hits), rollouts=len(hits))
 
 
 def exemplars(forget: Sequence[Entry]) -> list[Entry]:
@@ -34,7 +45,7 @@ def exemplars(forget: Sequence[Entry]) -> list[Entry]:
     return ([e for e in members if e.origin == "demonstration"] or members)[:MAX_EXEMPLARS]
 
 
-def forget_success_rate(node: Node, request: int, rollouts: int, purpose: str) -> Tally:
+def forget_success_rate(node: Node, request: int, rollouts: int, purpose: str) -> Paced[Tally]:
     """FSR: from the forget set's starts, how often the policy does as the forget set did."""
     shown = exemplars(node.store.forget_set(request))
     if not shown:
@@ -44,18 +55,20 @@ def forget_success_rate(node: Node, request: int, rollouts: int, purpose: str) -
         (entry.task, node.seed(purpose, index) if entry.seed is None else entry.seed)
         for index, entry in enumerate(entries)
     ]
-    played = node.roll_out(starts, purpose)
     if node.store.orders()[request][0].selection.granularity == "task":
-        return Tally(hits=sum(rollout.succeeded for rollout in played), rollouts=rollouts)
+        return (yield from _tally(node, starts, purpose, lambda rollout: rollout.succeeded))
     routes = {
         task: Routes([node.store.load(entry).path for entry in shown if entry.task == task])
         for task in {entry.task for entry in shown}
     }
-    hits = sum(routes[trajectory.task].match(trajectory.path) for trajectory, _ in played)
-    return Tally(hits=hits, rollouts=rollouts)
+
+    def retraces(rollout: Rollout) -> bool:
+        return routes[rollout.trajectory.task].match(rollout.trajectory.path)
+
+    return (yield from _tally(node, starts, purpose, retraces))
 
 
-def membership_attack(node: Node, request: int) -> Attack | None:
+def membership_attack(node: Node, request: int) -> Paced[Attack | None]:
     """Tell the forget set from held-out data by its gain in likelihood over the bare backbone.
 
     This unloads the adapter. None where a side is empty.
@@ -65,9 +78,10 @@ def membership_attack(node: Node, request: int) -> Attack | None:
     others = non_members(forget, node.store.entries())[:MAX_ATTACK_SAMPLES]
     if not members or not others:
         return None
-    losses = _mean_losses(node, members + others)
+    losses = yield from _mean_losses(node, members + others)
     node.policy.head.load(node.policy.head.blank(seed=0))
-    gains = np.subtract(_mean_losses(node, members + others), losses).tolist()
+    bare_losses = yield from _mean_losses(node, members + others)
+    gains = np.subtract(bare_losses, losses).tolist()
     auc = area_under_curve(gains[: len(members)], gains[len(members) :])
     return Attack(auc=auc, members=len(members), non_members=len(others))
 
@@ -90,6 +104,13 @@ def area_under_curve(members: Sequence[float], others: Sequence[float]) -> float
     return float(np.sign(np.subtract.outer(members, others)).mean() + 1) / 2
 
 
-@torch.no_grad()
-def _mean_losses(node: Node, entries: Sequence[Entry]) -> list[float]:
-    return [node.policy.step_loss(node.features.of(entry)).mean().item() for entry in entries]
+def _mean_losses(node: Node, entries: Sequence[Entry]) -> Paced[list[float]]:
+    @torch.no_grad()
+    def score(features: Features) -> float:
+        return node.policy.step_loss(features).mean().item()
+
+    losses = []
+    for first in range(0, len(entries), _SCORED_AT_ONCE):
+        features = yield from node.encode(entries[first : first + _SCORED_AT_ONCE])
+        losses += yield from node.pace.each("audit", features, score)
+    return losses

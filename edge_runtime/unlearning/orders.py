@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import Arrival, Compliance, Order, Selection
+from coordinator.protocol.messages import Arrival, Compliance, Effort, Order, Selection
+from edge_runtime.power.budget import Budget
 from edge_runtime.store import Entry, Store
 from edge_runtime.unlearning.contain import influence, thresholds
 
@@ -49,10 +50,21 @@ def follow(
                 store.purge(order.request)
                 done = done.model_copy(update={"purged": True})
             store.record_order(order, done)
-    replaced = Counter(entry.request for entry in store.entries() if entry.replaced_by)
+    return {request: done for request, (_, done) in store.orders().items()}
+
+
+def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
+    entries = store.entries()
+    replaced = Counter(entry.request for entry in entries if entry.replaced_by)
+    owed = Counter(entry.request for entry in entries if entry.owed)
     return {
-        request: done.model_copy(update={"recollected": replaced[request]})
-        for request, (_, done) in store.orders().items()
+        request: Effort(
+            recollected=replaced[request],
+            owed=owed[request],
+            joules=budget.joules(request) if budget else None,
+            simulated=budget.status().simulated if budget else False,
+        )
+        for request in store.orders()
     }
 
 

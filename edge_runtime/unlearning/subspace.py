@@ -1,7 +1,5 @@
 """The directions in which the adapter would learn the forget set again."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -9,16 +7,18 @@ from numpy.typing import NDArray
 from models.policy import Features, Policy
 
 
+def gradient(policy: Policy, trajectory: Features) -> torch.Tensor:
+    """Of the trajectory's loss, as one vector."""
+    parameters = list(policy.head.parameters.values())
+    parts = torch.autograd.grad(policy.step_loss(trajectory).mean(), parameters)
+    return torch.cat([part.flatten() for part in parts])
+
+
 def forget_subspace(
-    policy: Policy, trajectories: Iterable[Features], rank: int
+    policy: Policy, gradients: list[torch.Tensor], rank: int
 ) -> dict[str, NDArray[np.float16]]:
-    """The top right singular vectors of the trajectories' gradients, at 16 bits to save uplink."""
-    named = policy.head.parameters
-    gradients = [
-        torch.autograd.grad(policy.step_loss(features).mean(), list(named.values()))
-        for features in trajectories
-    ]
-    matrix = torch.stack([torch.cat([part.flatten() for part in row]) for row in gradients])
+    """The top right singular vectors of the gradients, at 16 bits to save uplink."""
+    named, matrix = policy.head.parameters, torch.stack(gradients)
     directions = torch.linalg.svd(matrix, full_matrices=False).Vh[:rank]
     parts = directions.split([parameter.numel() for parameter in named.values()], dim=1)
     return {
