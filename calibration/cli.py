@@ -1,22 +1,76 @@
 """`mute-calibrate`."""
 
+import re
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from calibration import energy_views
+from calibration.energy import measure, summarise_log
 from coordinator.progress import progress_bars
 from coordinator.protocol import commandline
-from coordinator.protocol.commandline import JsonOption, print_json
+from coordinator.protocol.commandline import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    print_json,
+    say,
+    show,
+)
+from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.power_config import Power
+from coordinator.protocol.storage import exclusive
 
 app = commandline.new_app("Measure and fit what a MUTE testbed relies on.")
 
 
-@app.callback()
-def _subcommands() -> None:
-    """Keeps `pretrain` a subcommand while it is the only one."""
+@app.command()
+def energy(
+    tegrastats: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Summarise this log, and measure nothing.")
+    ] = None,
+    interval: Annotated[
+        str | None,
+        typer.Option(help="Between the samples of a log without stamps: '1 s' or '100 ms'."),
+    ] = None,
+    node: Annotated[str | None, typer.Option(help="The node that this machine is.")] = None,
+    seconds: Annotated[float, typer.Option(help="For idling, and for each kind of work.")] = 20,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure a node's idle draw and what its work costs, and suggest limits. Its robot moves."""
+    if tegrastats is not None and node is None:
+        document = summarise_log(tegrastats, _seconds(interval) if interval else None)
+        show(document, as_json, energy_views.log)
+    elif node is not None and tegrastats is None and interval is None:
+        show(_measure(config, node, seconds), as_json, energy_views.measurement)
+    else:
+        raise MuteError("Give either --node NAME to measure, or --tegrastats FILE to read a log.")
+
+
+def _seconds(interval: str) -> float:
+    """tegrastats counts in milliseconds and much else in seconds, so the unit is not guessed."""
+    match = re.fullmatch(r"(\d*\.?\d+) *(ms|s)", interval.strip())
+    if not match:
+        raise MuteError(f"Write --interval with its unit, such as 100ms or 1s, not {interval!r}.")
+    return float(match[1]) / (1000 if match[2] == "ms" else 1)
+
+
+def _measure(config: Path, name: str, seconds: float) -> dict[str, Any]:
+    from calibration.workload import workload
+
+    testbed = load_testbed(config)
+    node = testbed.node(name)
+    if node.power is None and node.board is None:
+        raise MuteError(f"{name} has no telemetry. Give it a `board`, or a `power` section.")
+    with exclusive(testbed.node_dir(name), "agent"):
+        here = commandline.enter_folder_of(config)
+        jobs = workload(testbed, name, here)
+        say(f"Measuring for about {seconds * (len(jobs) + 1):.0f} s.")
+        return measure(node.power or Power(), node.board, here, jobs, seconds)
 
 
 @app.command()

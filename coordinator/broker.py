@@ -7,7 +7,7 @@ import sys
 
 from amqtt.broker import Broker
 
-from coordinator.protocol.commandline import become_service
+from coordinator.protocol.commandline import become_service, hold_lifeline
 from coordinator.protocol.link import LOOPBACK
 
 
@@ -27,6 +27,7 @@ async def _serve(port: int) -> None:
 
 if __name__ == "__main__":
     become_service()
+    hold_lifeline()
     logging.getLogger("amqtt").setLevel(logging.ERROR)
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_serve(int(sys.argv[1])))

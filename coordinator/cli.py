@@ -1,5 +1,6 @@
 """`mute`: the operator's command."""
 
+import contextlib
 import tempfile
 import time
 from enum import Enum
@@ -9,12 +10,13 @@ from typing import Annotated
 import typer
 
 from coordinator import verbs, views
+from coordinator.client import Unreachable
 from coordinator.commands import GetStatus
 from coordinator.demo import run_demo
 from coordinator.launcher import launch
 from coordinator.presets import write_preset
 from coordinator.protocol import commandline
-from coordinator.protocol.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption, say
+from coordinator.protocol.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption, say, show
 from coordinator.protocol.config_file import load_testbed
 from coordinator.server import serve as serve_testbed
 
@@ -50,7 +52,7 @@ def demo(
     }
     given: dict[str, object] = {name: each for name, each in chosen.items() if each is not None}
     receipt = run_demo(folder or Path(tempfile.mkdtemp(prefix="mute-demo-")), given)
-    verbs.show(receipt, as_json, views.receipt)
+    show(receipt, as_json, views.receipt)
 
 
 @app.command()
@@ -61,7 +63,7 @@ def init(
 ) -> None:
     """Write a commented testbed.yaml."""
     config = write_preset(folder, preset.value)
-    verbs.show({"config": str(config)}, as_json, lambda _: print(f"Wrote {config}."))
+    show({"config": str(config)}, as_json, lambda _: print(f"Wrote {config}."))
 
 
 @app.command()
@@ -69,7 +71,7 @@ def check(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) ->
     """Validate the config. With --json, print it with every default filled in."""
     testbed = load_testbed(config)
     summary = f"{config} is valid: {testbed.world.name}, on {', '.join(testbed.node_names)}."
-    verbs.show(testbed.document(), as_json, lambda _: print(summary))
+    show(testbed.document(), as_json, lambda _: print(summary))
 
 
 @app.command()
@@ -79,7 +81,9 @@ def up(config: ConfigOption = DEFAULT_CONFIG) -> None:
     with launch(config) as ask:
         say("The testbed is up. Use `mute shell` in another terminal. Ctrl-C stops it.")
         while True:
-            ask(GetStatus())
+            # This notices a child that has stopped. A broker that is away is waited for.
+            with contextlib.suppress(Unreachable):
+                ask(GetStatus())
             time.sleep(2)
 
 

@@ -2,20 +2,16 @@
 
 import logging
 
-from coordinator import aggregation, audits
+from coordinator import aggregation, audits, closing, tracing
 from coordinator.fleet import Fleet
-from coordinator.influence import replay
 from coordinator.protocol.codec import Adapter
-from coordinator.protocol.messages import Arrival, Erase, Erased
-from coordinator.requests import Request
+from coordinator.protocol.messages import Erase, Erased
+from coordinator.requests import Measurement, Request
 from coordinator.rounds import run_round
 from coordinator.statistics import regeneration
 from coordinator.verdict import objections
 
 log = logging.getLogger(__name__)
-
-_EVERYTHING = Arrival(trained_from=0, collected_under=None, weight=1e12)
-"""What is assumed of a node that never said what it held: all its data, from the start."""
 
 
 class Deletion:
@@ -29,13 +25,13 @@ class Deletion:
         """Take the next step, unless it waits for a node or a round. Whether anything changed."""
         request, ledger = self._request, self._ledger
         was, version = request.model_copy(deep=True), ledger.version
-        if request.stage == "purge":
+        if tracing.outdated(request):
+            self._trace_again()
+        elif request.stage == "purge":
             self._confirm()
         elif ledger.now() > request.deadline_s:
-            absent = ", ".join(
-                sorted({*request.suspects, *request.holders} - {*self._fleet.ready()})
-            )
-            cause = f", with {absent} absent or resting" if absent else ""
+            away = {*request.suspects, *request.holders} - {*self._fleet.ready()}
+            cause = f", with {', '.join(sorted(away))} absent or resting" if away else ""
             self._give_up(f"The deadline passed in the {request.stage} stage{cause}.")
         elif request.stage == "seal":
             self._seal()
@@ -52,6 +48,7 @@ class Deletion:
             stages[request.stage]()
         if request != was:
             ledger.save_request(request)
+            ledger.purge_files()
         if request.stage != was.stage:
             log.info("Request %d: %s, %s.", request.id, request.stage, request.state)
         return request != was or ledger.version != version
@@ -59,34 +56,66 @@ class Deletion:
     def _seal(self) -> None:
         """Nodes seal when they sync. Tracing waits for those that may hold forget data."""
         request = self._request
-        if request.compliance.keys() >= set(request.suspects):
-            self._trace()
-            if request.shaped_from is None:
-                self._begin_purge()
-            else:
-                request.stage = "baseline"
+        if not request.compliance.keys() >= set(request.suspects):
+            return
+        request.lost = self._lost()
+        self._trace()
+        if request.shaped_from is None:
+            self._begin_purge()
+        elif request.holders and not (request.lost and request.selection.granularity == "client"):
+            request.stage = "baseline"
+        else:
+            self._give_up(
+                f"The data that {', '.join(request.lost)} trained on is out of reach, so it "
+                "cannot be erased: its store was replaced, or it left the config."
+            )
+
+    def _lost(self) -> list[str]:
+        """Nodes that may have trained on the forget set, and can no longer say."""
+        selection, ledger = self._request.selection, self._ledger
+        retired = ledger.enrolled().keys() - {*self._fleet.testbed.node_names}
+        lost = (ledger.replaced_stores() | retired) - {
+            earlier.selection.targets[0]
+            for earlier in ledger.requests()
+            if earlier.id < self._request.id and earlier.selection.granularity == "client"
+        }
+        if selection.granularity == "task":
+            return sorted(lost)
+        return sorted(lost & set(selection.targets))
 
     def _trace(self) -> None:
-        request = self._request
-        arrivals = {node: [_EVERYTHING] for node in request.suspects}
-        arrivals |= {node: list(done.arrivals) for node, done in request.compliance.items()}
-        request.gamma = replay(self._ledger.steps(), arrivals, request.version, self._config.eta)
+        tracing.trace(self._ledger, self._request, self._config.eta)
+
+    def _trace_again(self) -> None:
+        """A late holder joins an erasure that is not over yet. Else it fails the request."""
+        request, shaped_from = self._request, self._request.shaped_from
+        self._trace()
+        if request.stage in ("baseline", "erase"):
+            request.stage = "baseline"
+            if request.shaped_from != shaped_from:
+                request.floor, request.reference_as_of = Measurement(), None
 
     def _reference(self) -> Adapter | None:
+        """Trained anew after each later request, whose forget set it may have learned from."""
         request, files = self._request, self._ledger.files
-        reference = files.reference(request.id)
-        if reference is None:
+        newest = len(self._ledger.requests())
+        if request.reference_as_of != newest:
             reference = audits.train_reference(self._fleet, request.id, request.shaped_from or 1)
-            if reference:
-                files.save_reference(request.id, reference)
-        return reference
+            if reference is None or self._overtaken():
+                return None
+            files.save_reference(request.id, reference)
+            request.reference_as_of = newest
+        return files.reference(request.id)
+
+    def _overtaken(self) -> bool:
+        """Whether a request has been accepted since the nodes were last synced."""
+        return self._ledger.epoch != self._fleet.epoch
 
     def _baseline(self) -> None:
         fleet, request = self._fleet, self._request
+        before = self._ledger.files.version(request.version)
         if (
-            audits.measure(
-                fleet, request, self._ledger.files.version(request.version), request.before
-            )
+            audits.measure(fleet, request, before, request.before)
             and (reference := self._reference())
             and audits.probe(fleet, request, reference, request.floor)
         ):
@@ -120,9 +149,10 @@ class Deletion:
 
         if erased := fleet.ask({holder: job}, Erased, check=check).get(holder):
             with ledger.db.transaction():
-                if ledger.count("round", after=len(request.gamma) - 1):
-                    # What was collected while the holder was away is contained too.
-                    self._trace()
+                if self._overtaken():
+                    return
+                # What was collected since the first tracing is contained too.
+                self._trace()
                 ledger.files.save_subspace(request.id, holder, erased.subspace)
                 version = ledger.add_version("erasure", erased.adapter, request=request.id)
                 request.erasure_steps[holder] = erased.steps
@@ -168,8 +198,7 @@ class Deletion:
     def _give_up(self, reason: str) -> None:
         """The data goes all the same, and what it shaped is contained."""
         self._request.reasons.append(reason)
-        if self._request.erased_version is None:
-            self._trace()
+        self._trace()
         self._begin_purge()
 
     def _begin_purge(self) -> None:
@@ -179,18 +208,12 @@ class Deletion:
 
     def _confirm(self) -> None:
         ledger, request = self._ledger, self._request
-        ledger.files.purge(ledger.requests(), ledger.version)
-        if absent := [node for node in request.involved if not request.confirmed_by(node)]:
-            if ledger.now() <= request.deadline_s:
-                return
-            request.reasons.append(
-                f"{', '.join(absent)} had not confirmed the purge by the deadline. "
-                "A node purges when it returns, before it does anything else."
-            )
-        late = set(request.holders) - request.floor.findings.keys()
-        if request.method == "mute":
-            late |= set(request.holders) - request.erasure_steps.keys()
-        if late and not request.reasons:
-            names = ", ".join(sorted(late))
-            request.reasons.append(f"{names} reported trained-on copies too late for the erasure.")
+        earlier = closing.overlapping(request, ledger.requests())
+        waiting = closing.unconfirmed(request) or any(each.stage != "closed" for each in earlier)
+        if waiting and ledger.now() <= request.deadline_s:
+            return
+        # The receipt must not close over files that a crash has left.
+        ledger.purge_files()
+        request.reasons += closing.last_objections(request, earlier)
+        request.shared_with = [each.id for each in earlier]
         request.stage = "closed"

@@ -1,5 +1,6 @@
 """`mute demo`: train a small fleet, delete one client, watch, and give the receipt."""
 
+import time
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -10,7 +11,7 @@ from coordinator.commands import Delete, GetReceipt, GetRequests
 from coordinator.launcher import launch
 from coordinator.ledger import Ledger
 from coordinator.presets import write_preset
-from coordinator.progress import follow_request, run_rounds
+from coordinator.progress import follow_request, progress_bars, run_rounds
 from coordinator.protocol.commandline import DEFAULT_CONFIG, say
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.config_file import load_testbed
@@ -23,6 +24,16 @@ from coordinator.requests import Method
 ROUNDS = 16
 OWNER = "node-1"
 OWNER_DEMONSTRATIONS, OTHERS_DEMONSTRATIONS = 60, 30
+RECOLLECTION_S = 90.0
+"""How long the demo waits for what is still owed once the request has closed."""
+_NODES = """\
+nodes:                  # on simulated boards, which draw 5 W at rest and 15 W at work
+  - {name: node-1, power: {source: simulated}}
+  - {name: node-2, power: {source: simulated}}
+  - {name: node-3, power: {source: simulated}}
+  - name: node-4        # 50 J of a window go on idling, which leaves 4 s of work
+    power: {source: simulated, sample_period: 0.25 s, window: 10 s, energy_per_window: 90 J}
+"""
 
 
 class Choices(BaseModel):
@@ -38,19 +49,20 @@ def run_demo(folder: Path, given: dict[str, object]) -> Document:
     choices = _settle_choices(folder, given)
     config = folder / DEFAULT_CONFIG
     if not config.exists():
-        write_preset(folder, "tabletop", choices.seed)
+        write_preset(folder, "tabletop", choices.seed, _NODES)
     testbed = load_testbed(config)
-    say(f"The demo's testbed is {config}. Its world is simulated.")
+    say(f"The demo's testbed is {config}. Its world and its boards are simulated.")
     if not Ledger.file(testbed.coordinator_dir).exists():
         _record_demonstrations(config, testbed)
-    elif (requests := query(testbed, GetRequests())["requests"]) and requests[0][
-        "stage"
-    ] == "closed":
-        return query(testbed, GetReceipt(request=1))
+    elif query(testbed, GetRequests())["requests"]:
+        receipt = query(testbed, GetReceipt(request=1))
+        if receipt["stage"] == "closed" and not _owed(receipt):
+            return receipt
     with launch(config) as ask:
         if not ask(GetRequests())["requests"]:
             _train_and_delete(ask, choices.method)
-        return follow_request(ask, 1)
+        follow_request(ask, 1)
+        return _await_recollection(ask)
 
 
 def _settle_choices(folder: Path, given: dict[str, object]) -> Choices:
@@ -74,7 +86,7 @@ def _record_demonstrations(config: Path, testbed: Testbed) -> None:
     with Children(testbed.state_dir / "logs") as children:
         for node in testbed.node_names:
             count = OWNER_DEMONSTRATIONS if node == OWNER else OTHERS_DEMONSTRATIONS
-            arguments = "--config", config.resolve(), "--node", node, "--count", count
+            arguments = "--config", config.absolute(), "--node", node, "--count", count
             children.start(f"agent-{node}", "edge_runtime", "data", "generate", *arguments)
         children.finish()
 
@@ -85,3 +97,22 @@ def _train_and_delete(ask: Ask, method: Method) -> None:
     say(f"Now {OWNER} asks to be deleted. The others' rollouts still carry its habit.")
     selection = Selection(granularity="client", targets=(OWNER,))
     ask(Delete(selection=selection, method=method, token="demo"))
+
+
+def _owed(receipt: Document) -> dict[str, int]:
+    return {name: node["owed"] for name, node in receipt["nodes"].items() if node["owed"]}
+
+
+def _await_recollection(ask: Ask) -> Document:
+    """With no round to run, even the node with the tight budget has some to spare."""
+    receipt, give_up = ask(GetReceipt(request=1)), time.monotonic() + RECOLLECTION_S
+    if owed := _owed(receipt):
+        with progress_bars() as bars:
+            total = sum(owed.values())
+            bar = bars.add_task("Re-collecting", total=total, note="")
+            while owed and time.monotonic() < give_up:
+                time.sleep(0.4)
+                owed = _owed(receipt := ask(GetReceipt(request=1)))
+                note = ", ".join(f"{name} owes {count}" for name, count in owed.items())
+                bars.update(bar, completed=total - sum(owed.values()), note=note)
+    return receipt

@@ -10,6 +10,7 @@ class Director:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._recollection = Recollection(fleet)
+        fleet.ledger.purge_files()
 
     def step(self) -> bool:
         """Do one piece of work. False if there is none, or it has to wait."""
@@ -34,5 +35,5 @@ class Director:
         done = run_round(fleet)
         if any(request.purge_below == ledger.version for request in requests):
             # A request that failed before its erasure had to spare the version then deployed.
-            ledger.files.purge(ledger.requests(), ledger.version)
+            ledger.purge_files()
         return done or ledger.epoch != fleet.epoch

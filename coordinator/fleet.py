@@ -7,7 +7,7 @@ from coordinator.ledger import Ledger
 from coordinator.protocol.codec import M, Message, encode, expect
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Compliance, Effort, Job, Resting, Sync, Synced
+from coordinator.protocol.messages import Effort, Job, Resting, Sync, Synced
 from coordinator.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -71,22 +71,25 @@ class Fleet:
             online = self.transport.online()
             behind = online.keys() - set(self.synced())
             orders = tuple(request.order() for request in requests)
-            sync = Sync(ledger=self.ledger.id, epoch=self.epoch, orders=orders)
+            sync = Sync(ledger=self.ledger.db.id, epoch=self.epoch, orders=orders)
             newest = max((each.id for each in requests if each.stage != "closed"), default=None)
             replies = self.ask(dict.fromkeys(sorted(behind), sync), Synced, charge=newest)
             for node, reply in replies.items():
-                self._record(node, reply.requests)
+                self._record(node, reply)
                 if self._same_model(node, reply.fingerprint):
                     self._synced[node] = online[node].boot, reply.epoch
             if self.epoch == self.ledger.epoch:
                 return
 
-    def _record(self, node: str, reports: Mapping[int, Compliance]) -> None:
+    def _record(self, node: str, synced: Synced) -> None:
         with self.ledger.db.transaction():
-            self.ledger.enrol(node)
+            self.ledger.enrol(node, synced.store)
             for request in self.ledger.requests():
-                done = reports.get(request.id)
+                done, known = synced.requests.get(request.id), request.compliance.get(node)
                 if done and not request.confirmed_by(node):
+                    if known and done.sealed < known.sealed:
+                        # The node has lost data. What it once trained on still counts.
+                        done = known.model_copy(update={"purged": done.purged})
                     request.compliance[node] = done
                     request.digests = sorted({*request.digests, *done.digests})
                     self.ledger.save_request(request)

@@ -65,9 +65,10 @@ def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
         return repeated[0]
     found = plan(fleet, selection)
     suspects = {n for n, each in found.holdings.items() if each.demonstrations + each.collected}
-    witnesses = ledger.enrolled().keys() - _gone(fleet)
+    configured, enrolled = set(fleet.testbed.node_names), set(ledger.enrolled())
+    witnesses = (configured & enrolled) - _gone(fleet)
     if selection.granularity == "client":
-        suspects.add(selection.targets[0])
+        suspects |= configured & set(selection.targets)
     elif selection.granularity == "task":
         suspects |= witnesses & set(found.absent)
     with ledger.db.transaction():
@@ -83,6 +84,7 @@ def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
             deadline_s=ledger.now() + fleet.testbed.deletion.deadline,
             suspects=sorted(suspects),
             witnesses=sorted(witnesses | suspects),
+            unasked=sorted((configured ^ enrolled) - suspects - _gone(fleet)),
             digests=found.digests,
         )
         ledger.save_request(request)

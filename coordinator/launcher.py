@@ -31,7 +31,7 @@ def launch(config: Path) -> Iterator[Ask]:
         raise MuteError(f"A coordinator is already running on {testbed.coordinator_dir}.")
     local = [node.name for node in testbed.nodes if node.host is None]
     threads = max(1, (os.cpu_count() or 1) // max(1, len(local)))
-    where = "--config", config.resolve()
+    where = "--config", config.absolute()
     with Children(testbed.state_dir / "logs") as children:
         children.start("coordinator", "coordinator", "serve", *where)
         give_up = time.monotonic() + START_S

@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -27,7 +26,7 @@ _SCHEMA = (
         PRIMARY KEY (version, node, cohort))""",
     """CREATE TABLE nodes (
         name TEXT PRIMARY KEY, uplink_bytes INTEGER NOT NULL DEFAULT 0,
-        counts TEXT NOT NULL DEFAULT '{}')""",
+        counts TEXT NOT NULL DEFAULT '{}', first_store TEXT, store TEXT)""",
     """CREATE TABLE requests (
         id INTEGER PRIMARY KEY, record TEXT NOT NULL, uplink_bytes INTEGER NOT NULL DEFAULT 0)""",
 )
@@ -43,10 +42,6 @@ class Ledger:
     def __init__(self, folder: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self.db = Database(self.file(folder), _SCHEMA, FORMAT)
         self.files = TensorFiles(folder)
-        with self.db.transaction():
-            if self.db.setting("id") is None:
-                self.db.set("id", uuid.uuid4().hex)
-        self.id = str(self.db.setting("id"))
         self._clock = clock
         self._origin = clock() - float(self.db.setting("clock_s", 0))
 
@@ -118,7 +113,6 @@ class Ledger:
         self.db.insert("contributions", **key, share=share, size=counts.size, **rollouts)
         if not counts.size:
             return
-        self.enrol(node)
         stored = self.db.rows("SELECT counts FROM nodes WHERE name = ?", node)[0][0]
         last = Counts.model_validate_json(stored).cohorts
         for cohort in last.keys() | counts.cohorts.keys():
@@ -146,8 +140,13 @@ class Ledger:
         )[0]
         return Tally(hits=hits, rollouts=rollouts)
 
-    def enrol(self, node: str) -> None:
-        self.db.rows("INSERT OR IGNORE INTO nodes (name) VALUES (?)", node)
+    def enrol(self, node: str, store: str) -> None:
+        self.db.rows("INSERT OR IGNORE INTO nodes (name, first_store) VALUES (?, ?)", node, store)
+        self.db.rows("UPDATE nodes SET store = ? WHERE name = ?", store, node)
+
+    def replaced_stores(self) -> set[str]:
+        """The nodes that have come back with another store than they first joined with."""
+        return {row[0] for row in self.db.rows("SELECT name FROM nodes WHERE store != first_store")}
 
     def enrolled(self) -> dict[str, int]:
         """Every node that has ever joined, and the bytes that it has sent."""
@@ -170,6 +169,9 @@ class Ledger:
                 ON CONFLICT (id) DO UPDATE SET record = excluded.record""",
                 *(request.id, request.model_dump_json()),
             )
+
+    def purge_files(self) -> None:
+        self.files.purge(self.requests(), self.version)
 
     def deleted_clients(self) -> set[str]:
         selections = (request.selection for request in self.requests())

@@ -11,6 +11,7 @@ from coordinator.commands import GetReceipt, GetStatus, RunUntil
 from coordinator.protocol.errors import MuteError
 from coordinator.receipts import Document
 from coordinator.requests import Stage
+from coordinator.views import deferral
 
 STUCK_S = 20.0
 """A wait ends with an error once a node's fault has held everything up for this long."""
@@ -46,12 +47,16 @@ def run_rounds(ask: Ask, until: int) -> Document:
 def follow_request(ask: Ask, request: int | None) -> Document:
     """Wait for a request to close, and return its receipt."""
     receipt, watchdog = ask(GetReceipt(request=request)), _Watchdog()
-    stages = get_args(Stage)
+    stages, told = get_args(Stage), set()
     with progress_bars() as bars:
         bar = bars.add_task(f"Request {receipt['request']}", total=len(stages) - 1, note="")
         while True:
             stage, status = receipt["stage"], ask(GetStatus())
             bars.update(bar, completed=stages.index(stage), note=f"{stage}, {_note(status)}")
+            for node in _deferring(status):
+                if node["name"] not in told:
+                    told.add(node["name"])
+                    bars.console.print(deferral(node), markup=False, highlight=False)
             if stage == "closed":
                 return receipt
             watchdog.check(status, (stage, status["version"]))
@@ -67,15 +72,12 @@ def _note(status: Document) -> str:
         parts.append("paused")
     if absent := [n["name"] for n in status["nodes"] if not (n["online"] or n["deleted"])]:
         parts.append(f"{', '.join(absent)} offline")
-    parts += [f"{name} defers re-collection" for name in deferring(status)]
     parts += [f"{n['name']} rests" for n in status["nodes"] if n["power"] and n["power"]["reason"]]
     return ", ".join(parts)
 
 
-def deferring(status: Document) -> list[str]:
-    return [
-        n["name"] for n in status["nodes"] if n["owed"] and n["power"] and n["power"]["deferred"]
-    ]
+def _deferring(status: Document) -> list[Document]:
+    return [n for n in status["nodes"] if n["owed"] and n["power"] and n["power"]["deferred"]]
 
 
 class _Watchdog:

@@ -79,7 +79,8 @@ def bli_document(measurement: Measurement) -> Document:
 def _node(request: Request, node: str) -> Document:
     done = request.compliance.get(node, Compliance())
     return {
-        "erased": done.sealed,
+        "sealed": done.sealed,
+        "erased": done.sealed if done.purged else 0,
         "quarantined": done.quarantined,
         "released": 0,
         "recollected": done.effort.recollected,
@@ -90,9 +91,15 @@ def _node(request: Request, node: str) -> Document:
 
 
 def _notes(request: Request) -> list[str]:
+    notes = [
+        f"Some of the data fell to request {id}: see its receipt." for id in request.shared_with
+    ]
+    if unasked := ", ".join(node for node in request.unasked if node not in request.compliance):
+        notes.append(f"Not covered, having never joined or having left the config: {unasked}.")
+    if request.lost:
+        notes.append(f"What {', '.join(request.lost)} once held could not be looked at.")
     if request.purging and request.shaped_from is None:
-        return ["The forget set never shaped a version, so there was nothing to erase or audit."]
-    notes = []
+        notes.append("What this request sealed never shaped a version, so it erased none.")
     if request.shaped_from and request.purging and request.erased_version is None:
         notes.append("The shared adapter was not erased, and may still show the behaviour.")
     if not request.limits:

@@ -1,4 +1,4 @@
-"""Offering nodes the chance to replace what was quarantined, with whatever budget they can spare."""
+"""Offering nodes the chance to replace what was quarantined, with the budget they can spare."""
 
 from coordinator.fleet import Fleet
 from coordinator.protocol.codec import encode

@@ -49,10 +49,17 @@ class Request(BaseModel):
     """Nodes that hold forget data, or may. Tracing waits for them."""
     witnesses: list[str]
     """Nodes that must confirm the purge."""
+    unasked: list[str]
+    """Nodes that have never joined, or have left the config."""
+    lost: list[str] = []
+    """Nodes that may have trained on forget data, and can no longer say."""
     digests: list[str]
     stage: Stage = "seal"
     compliance: dict[str, Compliance] = {}
     gamma: list[float] = []
+    traced_arrivals: int = 0
+    reference_as_of: int | None = None
+    """The newest request when the scratch adapter was trained."""
     erasure_steps: dict[str, int] = {}
     erasing_version: int | None = None
     """What the holder whose turn it is was given."""
@@ -66,6 +73,8 @@ class Request(BaseModel):
     after: Measurement = Measurement()
     irr: Estimate | None = None
     limits: dict[str, float] = {}
+    shared_with: list[int] = []
+    """Earlier requests that had sealed some of its data."""
     reasons: list[str] = []
     """Why it fails."""
 
@@ -99,7 +108,7 @@ class Request(BaseModel):
 
     @property
     def involved(self) -> list[str]:
-        return sorted({*self.witnesses, *self.compliance})
+        return sorted({*self.witnesses, *(n for n, done in self.compliance.items() if done.sealed)})
 
     def confirmed_by(self, node: str) -> bool:
         return node in self.compliance and self.compliance[node].purged
@@ -110,5 +119,6 @@ class Request(BaseModel):
             selection=self.selection,
             digests=tuple(self.digests),
             gamma=tuple(self.gamma) if self.method == "mute" else (),
+            erased=self.erased_version is not None,
             purge=self.purging,
         )

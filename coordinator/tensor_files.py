@@ -34,10 +34,9 @@ class TensorFiles:
     def save_reference(self, request: int, adapter: Adapter) -> None:
         _write(self._reference(request), adapter)
 
-    def reference(self, request: int) -> Adapter | None:
-        """The request's scratch adapter, once it has been trained."""
-        file = self._reference(request)
-        return _read(file) if file.exists() else None
+    def reference(self, request: int) -> Adapter:
+        """The request's scratch adapter."""
+        return _read(self._reference(request))
 
     def save_subspace(self, request: int, node: str, subspace: Adapter) -> None:
         _write(self._subspace(request, node), subspace)
@@ -58,7 +57,11 @@ class TensorFiles:
         in_use = {newest, *(each for request in live for each in request.versions_in_use)}
         kept = [each for each in range(newest + 1) if each in in_use or each not in shaped]
         remove_all_but(self._adapters, map(self._version, kept))
-        references = [self._reference(request.id) for request in live]
+        references = [
+            self._reference(request.id)
+            for request in live
+            if request.stage in ("baseline", "erase") and request.reference_as_of == len(requests)
+        ]
         remove_all_but(self._requests, references + self._live_subspaces(requests))
 
     def _live_subspaces(self, requests: Sequence[Request]) -> list[Path]:

@@ -2,7 +2,6 @@
 
 import sys
 import uuid
-from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +17,8 @@ from coordinator.protocol.commandline import (
     ConfigOption,
     JsonOption,
     new_app,
-    print_json,
     say,
+    show,
 )
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
@@ -44,10 +43,6 @@ MethodOption = Annotated[
     Method, typer.Option(help="`retrain` is the control: it starts again on the retained data.")
 ]
 WaitOption = Annotated[bool, typer.Option("--wait", help="Wait until the request has closed.")]
-
-
-def show(document: Document, as_json: bool, view: Callable[[Document], None]) -> None:
-    (print_json if as_json else view)(document)
 
 
 def _ask(config: Path, command: Message) -> Document:

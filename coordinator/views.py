@@ -45,16 +45,23 @@ def _power(nodes: list[Document]) -> None:
         source = "replay (simulated)" if power["source"] == "replay" else power["source"]
         figures = (None if power[k] is None else f"{power[k]:.1f} {u}" for k, u in units.items())
         rows.append([name, source, *figures])
-        label = f"{name} (simulated)" if power["simulated"] else name
         if power["reason"]:
-            remarks.append(f"{label} rests: {power['reason']}.")
+            remarks.append(f"{_label(node)} rests: {power['reason']}.")
         elif power["deferred"] and node["owed"]:
-            remarks.append(f"{label} defers re-collection: {power['deferred']}.")
+            remarks.append(deferral(node))
     if rows:
         print()
         print_table(["node", "telemetry", "draw", "temperature", "energy left", "work left"], rows)
     for remark in remarks:
         print(remark)
+
+
+def deferral(node: Document) -> str:
+    return f"{_label(node)} defers {node['owed']} re-collections: {node['power']['deferred']}."
+
+
+def _label(node: Document) -> str:
+    return f"{node['name']} (simulated)" if node["power"]["simulated"] else str(node["name"])
 
 
 def requests(document: Document) -> None:

@@ -139,4 +139,6 @@ class Agent:
         efforts = orders.efforts(node.store, node.pace.budget)
         reports = {id: each.model_copy(update={"effort": efforts[id]}) for id, each in done.items()}
         fingerprint = node.policy.fingerprint
-        return messages.Synced(epoch=sync.epoch, fingerprint=fingerprint, requests=reports)
+        return messages.Synced(
+            epoch=sync.epoch, store=db.id, fingerprint=fingerprint, requests=reports
+        )

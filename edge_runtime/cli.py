@@ -48,8 +48,9 @@ def run(
 
         if threads:
             torch.set_num_threads(threads)
-        budget = entry.power and Budget(entry.power, entry.board, folder, config.parent)
-        agent = Agent(testbed, node, config.parent, budget)
+        here = commandline.enter_folder_of(config)
+        budget = Budget(entry.power, entry.board, folder, here) if entry.power else None
+        agent = Agent(testbed, node, here, budget)
         # Sampling starts once the model has loaded, or that would pass for idle draw.
         with budget or nullcontext():
             serve(agent)
@@ -68,8 +69,9 @@ def import_files(
 
     testbed = load_testbed(config)
     testbed.node_dir(node)
-    checked = from_files(files, testbed, load_world(testbed, config.parent))
-    _report(keep(testbed, node, checked), as_json)
+    files = [file.absolute() for file in files]
+    world = load_world(testbed, commandline.enter_folder_of(config))
+    _report(keep(testbed, node, from_files(files, testbed, world)), as_json)
 
 
 @data.command()
@@ -95,7 +97,8 @@ def generate(
 
     testbed = load_testbed(config)
     testbed.node_dir(node)
-    world = load_world(testbed, config.parent)
+    out = out and out.absolute()
+    world = load_world(testbed, commandline.enter_folder_of(config))
     mix = task_mix(testbed, world, node)
     if task is not None and task not in mix:
         raise unknown("task", task, mix)

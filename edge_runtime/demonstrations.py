@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coordinator.protocol.commandline import say
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.seeds import derive_seed
@@ -23,7 +24,7 @@ def keep(
 ) -> Counter[Outcome]:
     """Store each trajectory under the name of its source."""
     store = Store(testbed.node_dir(node))
-    if node in store.deleted("client"):
+    if store.client_deleted:
         raise MuteError(f"{node} was deleted, and takes no more data. Add a node of another name.")
     holdout = testbed.training.holdout
     return Counter(store.add(t, source, None, holdout) for source, t in demonstrations)
@@ -40,8 +41,8 @@ def from_files(
             for trajectory in read_demonstrations(file, tasks, world.action_dim):
                 yield file.name, trajectory
 
-    for _ in read():
-        pass
+    for name in sorted({name for name, each in read() if np.abs(each.actions).max() > 1.001}):
+        say(f"{name} has actions outside [-1, 1], which training will clip. Are they scaled?")
     return read()
 
 

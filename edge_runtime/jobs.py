@@ -15,7 +15,7 @@ from edge_runtime.unlearning.erase import erase
 
 
 def train(node: Node, job: messages.Train, collect: bool) -> messages.Update | messages.Resting:
-    if node.name in node.store.deleted("client"):
+    if node.store.client_deleted:
         raise MuteError(f"{node.name} was deleted, and takes no part in rounds.")
     node.policy.head.load(job.adapter)
     tally = collection.collect(node, job.version) if collect else messages.Tally()

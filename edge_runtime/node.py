@@ -36,7 +36,7 @@ class Node:
         return derive_seed(self.testbed.seed, self.name, *purpose)
 
     def retained_tasks(self) -> list[str]:
-        return sorted(self.mix.keys() - self.store.deleted("task"))
+        return sorted(self.mix.keys() - self.store.deleted_tasks())
 
     def training_set(self) -> list[Entry]:
         tasks = self.retained_tasks()

@@ -180,9 +180,13 @@ class Store:
         body = order.model_dump_json()
         self.db.insert("orders", request=order.request, body=body, done=done.model_dump_json())
 
-    def deleted(self, granularity: Literal["client", "task"]) -> set[str]:
+    @property
+    def client_deleted(self) -> bool:
+        return bool(self.db.setting("deleted"))
+
+    def deleted_tasks(self) -> set[str]:
         selections = (order.selection for order, _ in self.orders().values())
-        return {name for s in selections if s.granularity == granularity for name in s.targets}
+        return {name for s in selections if s.granularity == "task" for name in s.targets}
 
     def collection(self, version: int) -> Tally | None:
         """How collection under `version` went, if it has been done."""
@@ -194,7 +198,7 @@ class Store:
 
     def _is_deleted(self, entry: Entry) -> bool:
         buried = self.db.rows("SELECT 1 FROM tombstones WHERE id = ?", entry.id)
-        return bool(buried) or entry.task in self.deleted("task")
+        return bool(buried) or self.client_deleted or entry.task in self.deleted_tasks()
 
     def _file(self, id: str) -> Path:
         return self._files / f"{id}.safetensors"

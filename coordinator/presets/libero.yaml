@@ -41,3 +41,5 @@ nodes:                  # `mute up` starts those that have no `host`
   - name: node-2
   - name: node-3
   - name: node-4
+    # board: orin-nano
+    # power: {source: jtop, window: 15 min, duty_cycle: 50%, energy_per_window: 3 Wh}

@@ -6,9 +6,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich import box
@@ -35,8 +35,18 @@ def new_app(help: str) -> typer.Typer:
     )
 
 
+def enter_folder_of(config: Path) -> Path:
+    """Paths in a user's `world.options` start at the config's folder, like all others."""
+    os.chdir(config.parent)
+    return Path.cwd()
+
+
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def show(document: dict[str, Any], as_json: bool, view: Callable[[dict[str, Any]], None]) -> None:
+    (print_json if as_json else view)(document)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -69,12 +79,16 @@ def stop_on_signals() -> None:
 
 
 def become_service() -> None:
-    """Log to stderr, stop on a signal, and exit if a parent that launched this has gone."""
+    """Log to stderr, and stop on a signal."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     for package in ("coordinator", "edge_runtime"):
         logging.getLogger(package).setLevel(logging.INFO)
     stop_on_signals()
-    if LIFELINE in os.environ:
+
+
+def hold_lifeline() -> None:
+    """If a parent launched this process with a lifeline, exit when the parent does."""
+    if os.environ.pop(LIFELINE, None):
         threading.Thread(target=_exit_with_parent, name="lifeline", daemon=True).start()
 
 
@@ -86,6 +100,7 @@ def _exit_with_parent() -> None:
 
 def run(app: typer.Typer) -> NoReturn:
     """Exit with 0 when done, 1 on an error, 2 on bad usage and 130 when interrupted."""
+    hold_lifeline()
     try:
         app()
     except (MuteError, OSError) as error:

@@ -11,7 +11,15 @@ from pydantic import (
     model_validator,
 )
 
-from coordinator.protocol.config_fields import Count, Name, Positive, Seconds, Section, Share
+from coordinator.protocol.config_fields import (
+    Count,
+    Name,
+    Positive,
+    Seconds,
+    Section,
+    Share,
+    UserPath,
+)
 from coordinator.protocol.errors import unknown
 from coordinator.protocol.power_config import Power, check_source
 
@@ -40,7 +48,7 @@ def _is_loopback(host: str) -> bool:
 
 class LiberoOptions(Section):
     suite: Literal["libero_spatial", "libero_object", "libero_goal", "libero_10"] = "libero_object"
-    assets: Path | None = None
+    assets: UserPath | None = None
     image_size: int = Field(default=128, ge=16, le=1024)
     action_repeat: Positive = 1
     max_steps: Positive | None = None
@@ -122,7 +130,7 @@ class Node(Section):
 class Testbed(Section):
     name: Name = "testbed"
     seed: int = Field(default=0, ge=0)
-    state_dir: Path = Path("state")
+    state_dir: UserPath = Path("state")
     broker: Broker | None = None
     """None stands for `embedded`."""
     backbone: Literal["minivla-nano"] = "minivla-nano"

@@ -1,6 +1,8 @@
 """The kinds of value and section that testbed.yaml is made of."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import (
@@ -37,6 +39,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Seconds = Annotated[
     float, Field(gt=0), BeforeValidator(_seconds), PlainSerializer(lambda s: f"{s:.15g} s")
 ]
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0, le=100_000)]
 Positive = Annotated[int, Field(ge=1, le=100_000)]
@@ -50,7 +53,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, section: Any) -> Any:
-        for key in section if isinstance(section, dict) else ():
+        for key, value in section.items() if isinstance(section, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(str(unknown("key", str(key), cls.model_fields)))
+            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                raise ValueError(f"{key!r} is not a yes-or-no setting")
         return {} if section is None else section

@@ -13,11 +13,13 @@ MAX_CONFIG_BYTES = 1 << 20
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would keep the last value without a word."""
+    """Refuses a repeated key, and reads `name: 010` and `jetpack: 6.10` as they are written."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            if key.value in ("name", "jetpack") and value.tag.endswith((":int", ":float", ":bool")):
+                value.tag = "tag:yaml.org,2002:str"
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is repeated", key.start_mark)
             seen.add(str(key.value))
@@ -42,5 +44,5 @@ def load_testbed(path: Path) -> Testbed:
         where = ".".join(map(str, first["loc"]))
         problem = first["msg"].removeprefix("Value error, ")
         raise MuteError(": ".join(filter(None, (str(path), where, problem)))) from error
-    state_dir = (path.parent / testbed.state_dir.expanduser()).resolve()
+    state_dir = (path.parent / testbed.state_dir).resolve()
     return testbed.model_copy(update={"state_dir": state_dir})

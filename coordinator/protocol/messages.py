@@ -67,6 +67,8 @@ class Order(Record):
     """Ids of deleted trajectories. Copies are deleted on any node, and cannot be imported."""
     gamma: tuple[Fraction, ...] = ()
     """γ of each version up to the erasure, once it has been traced."""
+    erased: bool = False
+    """The erasure is over, so a node contains whatever it has collected since it last did."""
     purge: bool = False
 
 
@@ -102,6 +104,7 @@ class Compliance(Record):
     sealed: NonNegativeInt = 0
     arrivals: tuple[Arrival, ...] = ()
     digests: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
     quarantined: NonNegativeInt = 0
     effort: Effort = Effort()
     purged: bool = False
@@ -109,6 +112,8 @@ class Compliance(Record):
 
 class Synced(Message):
     epoch: NonNegativeInt
+    store: str
+    """The store's own id, which shows when a node has been wiped."""
     fingerprint: str
     requests: dict[int, Compliance]
 

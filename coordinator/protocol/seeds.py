@@ -4,4 +4,5 @@ import hashlib
 
 
 def derive_seed(*purpose: str | int) -> int:
-    return int.from_bytes(hashlib.sha256(repr(purpose).encode()).digest()[:7], "big")
+    """Of 32 bits, which is all that some simulators take."""
+    return int.from_bytes(hashlib.sha256(repr(purpose).encode()).digest()[:4], "big")

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +33,7 @@ class Database:
                 found = self.rows("PRAGMA user_version")[0][0]
                 if found == 0:
                     self._db.execute("CREATE TABLE settings (key TEXT PRIMARY KEY, value)")
+                    self.set("id", uuid.uuid4().hex)
                     for statement in schema:
                         self._db.execute(statement)
                     self._db.execute(f"PRAGMA user_version = {format_version}")
@@ -42,6 +44,11 @@ class Database:
                 f"{path} has format {found}, and this release reads up to {format_version}. "
                 "Upgrade mute-edge."
             )
+
+    @property
+    def id(self) -> str:
+        """Drawn when the database was made."""
+        return str(self.setting("id"))
 
     def rows(self, statement: str, *values: object) -> list[sqlite3.Row]:
         with self._lock:

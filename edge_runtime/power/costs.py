@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 Work = Literal["rollout", "encode", "step", "erase", "audit"]
-"""A unit is one rollout, for collection or an audit; one trajectory's pass through the backbone; one
-training step; one erasure step; or the scoring of one trajectory by the head."""
+"""A unit is one rollout, for collection or an audit; one trajectory's pass through the backbone;
+one training step; one erasure step; or the scoring of one trajectory by the head."""
 
 
 class Batch(NamedTuple):

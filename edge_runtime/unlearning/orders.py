@@ -44,7 +44,7 @@ def follow(
             continue
         with store.transaction():
             done = _seal(store, node, order, done)
-            if order.gamma and (last is None or order.gamma != last.gamma):
+            if last is None or (order.gamma, order.erased) != (last.gamma, last.erased):
                 done = _contain(store, order, done, config)
             if order.purge:
                 store.purge(order.request)
@@ -71,6 +71,8 @@ def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
 def _seal(store: Store, node: str, order: Order, done: Compliance) -> Compliance:
     entries = select(store.entries(), node, order.selection, order.digests)
     store.bury([*order.digests, *(entry.id for entry in entries)])
+    if order.selection.granularity == "client" and node in order.selection.targets:
+        store.db.set("deleted", True)
     weights: dict[tuple[int, int | None], float] = defaultdict(float)
     for entry in entries:
         store.change(entry, order.request, "sealed", weight=0.0, score=1.0)
@@ -84,6 +86,7 @@ def _seal(store: Store, node: str, order: Order, done: Compliance) -> Compliance
         update={
             "sealed": done.sealed + len(entries),
             "arrivals": (*done.arrivals, *arrivals),
+            "tasks": tuple(sorted({*done.tasks, *(entry.task for entry in entries)})),
             "digests": done.digests + digests(entries, order.selection),
         }
     )

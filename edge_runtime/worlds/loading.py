@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,10 @@ def load_world(testbed: Testbed, folder: Path) -> World:
     if config.name == "tabletop":
         world = Tabletop()
     elif config.name == "libero":
-        options = LiberoOptions.model_validate(config.options)
-        assets = options.assets and folder / options.assets.expanduser()
-        world = Libero(**options.model_dump() | {"assets": assets})
+        options = LiberoOptions.model_validate(config.options).model_dump()
+        if options["assets"]:
+            options["assets"] = folder / options["assets"]
+        world = Libero(**options)
     else:
         sys.path.append(str(folder.resolve()))
         world = _users_world(config.name, config.options)
@@ -44,6 +46,8 @@ def _users_world(path: str, options: dict[str, object]) -> World:
     world = factory(**options)
     if not isinstance(world, World):
         raise MuteError(f"The world {path} needs `tasks`, `action_dim`, `parallel` and `start`.")
+    if not (isinstance(world.tasks, Mapping) and world.tasks and world.parallel > 0):
+        raise MuteError(f"In {path}, `tasks` must be a mapping, and `parallel` at least 1.")
     return world
 
 

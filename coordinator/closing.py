@@ -1,0 +1,46 @@
+"""What a purged request still waits for, and what beside its audit can fail it. No I/O."""
+
+from collections.abc import Sequence
+
+from coordinator.requests import Request
+
+
+def overlapping(request: Request, requests: Sequence[Request]) -> list[Request]:
+    """Earlier requests that sealed data which this one covers too. That data stays with them."""
+    return [each for each in requests if each.id < request.id and _overlaps(each, request)]
+
+
+def _overlaps(earlier: Request, request: Request) -> bool:
+    targets, reports = set(request.selection.targets), earlier.compliance
+    match request.selection.granularity:
+        case "client":
+            return any(done.sealed for node, done in reports.items() if node in targets)
+        case "task":
+            return any(targets & set(done.tasks) for done in reports.values())
+        case "trajectory":
+            # A sealed id is refused at intake, so this takes two requests within one sync.
+            sealed = {digest for done in request.compliance.values() for digest in done.digests}
+            return earlier.version == request.version and not targets <= sealed
+
+
+def unconfirmed(request: Request) -> list[str]:
+    return [node for node in request.involved if not request.confirmed_by(node)]
+
+
+def last_objections(request: Request, earlier: Sequence[Request]) -> list[str]:
+    reasons = []
+    if absent := unconfirmed(request):
+        reasons.append(
+            f"{', '.join(absent)} had not confirmed the purge by the deadline. "
+            "A node purges when it returns, before it does anything else."
+        )
+    reasons += [
+        f"Some of the data fell to request {each.id}, which is {each.state}."
+        for each in earlier
+        if each.state != "verified"
+    ]
+    treated = request.erasure_steps if request.method == "mute" else request.floor.findings
+    late = ", ".join(node for node in request.holders if node not in treated)
+    if late and request.shaped_from and not request.reasons:
+        reasons.append(f"{late} reported trained-on copies too late for the erasure.")
+    return reasons
