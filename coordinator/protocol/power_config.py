@@ -61,7 +61,7 @@ class Power(Section):
 
     source: Source = "jtop"
     log: Path | None = None
-    sample_period: Seconds = 1.0
+    sample_period: Seconds = 2.0
     window: Seconds = 900.0
     duty_cycle: Percent | None = None
     energy_per_window: Joules | None = None

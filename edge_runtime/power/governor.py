@@ -151,7 +151,8 @@ class Governor:
                     f"{allowance.text(whole)} a window; raise the limit or lengthen the window"
                 )
         if self._resting:
-            need = max(need, min(2 * need, UNKNOWN * whole), RESUME * whole)
+            two_units = 2 * need / MARGIN
+            need = max(need, min(two_units, UNKNOWN * whole), RESUME * whole)
         if allowance.left >= need:
             return None
         return (
