@@ -5,7 +5,7 @@ BIN := .venv/bin
 ASSETS := .cache/libero-assets
 GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 
-.PHONY: install demo test lint libero libero-demo figures
+.PHONY: install demo test lint libero libero-demo figures python-packages
 
 install: .venv/installed
 
@@ -20,7 +20,6 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-deps hf-libero==0.1.4
 	touch $@
 
-.PHONY: python-packages
 python-packages:
 	$(PYTHON) -c "import ensurepip" 2>/dev/null || scripts/system-packages.sh python3-venv
 
@@ -39,8 +38,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: libero lint
-	scripts/system-packages.sh mosquitto
+# Built from source as root, jetson-stats would install a system service.
+.venv/jtop-installed: .venv/installed
+	$(BIN)/pip install --quiet --only-binary jetson-stats --editable ".[jtop]"
+	touch $@
+
+test: libero .venv/jtop-installed lint
+	scripts/system-packages.sh mosquitto mount util-linux
 	scripts/libero-assets.sh $(BIN)/python $(ASSETS)
 	$(BIN)/pytest $(ARGS)
 

@@ -52,10 +52,12 @@ def energy(
 
 
 def _seconds(interval: str) -> float:
-    """tegrastats counts in milliseconds and much else in seconds, so the unit is not guessed."""
-    match = re.fullmatch(r"(\d*\.?\d+) *(ms|s)", interval.strip())
+    """tegrastats counts in milliseconds, so a bare number that could be those is refused."""
+    match = re.fullmatch(r"(\d*\.?\d+) *(ms|s|)", interval.strip())
     if not match:
-        raise MuteError(f"Write --interval with its unit, such as 100ms or 1s, not {interval!r}.")
+        raise MuteError(f"Write --interval like 100ms or 1s, not {interval!r}.")
+    if not match[2] and float(match[1]) >= 10:
+        raise MuteError(f"Is --interval {match[1]}ms or {match[1]}s? Write it with its unit.")
     return float(match[1]) / (1000 if match[2] == "ms" else 1)
 
 

@@ -8,10 +8,11 @@ import uuid
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 
 from calibration.in_process import InProcessTestbed
-from coordinator import commands, director
+from coordinator import commands
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.messages import Selection
 from edge_runtime.demonstrations import keep, scripted
@@ -52,10 +53,12 @@ def add_demonstrations(testbed, count=4):
 class Lab(InProcessTestbed):
     """An in-process testbed whose clock moves only when a test moves it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, away=()):
         self.folder, self.time = folder, 0.0
         self.testbed = load_testbed(folder / "testbed.yaml")
         super().__init__(self.testbed, folder, clock=lambda: self.time)
+        for node in away:
+            self.unplug(node)
         self.fleet.sync()
 
     @classmethod
@@ -82,7 +85,7 @@ class Lab(InProcessTestbed):
 
     def advance_to(self, stage, request=None):
         while self.receipt(request)["stage"] != stage:
-            assert director.step(self.fleet), f"stuck before {stage}: {self.fleet.problems}"
+            assert self.director.step(), f"stuck before {stage}: {self.fleet.problems}"
 
     def spy(self):
         """A list that receives (node, call, reply) for every exchange from now on."""
@@ -95,6 +98,28 @@ class Lab(InProcessTestbed):
 
         self.transport.ask = recording
         return seen
+
+
+def trained(lab, node, origin="demonstration"):
+    return [e for e in lab.store(node).entries() if e.origin == origin and e.member]
+
+
+def versions_kept(lab):
+    return sorted(int(file.stem) for file in (lab.testbed.coordinator_dir / "adapters").iterdir())
+
+
+def only_statistics(receipt):
+    """A few rollouts may fail the audit by chance. Nothing else may fail the request."""
+    return receipt["stage"] == "closed" and all(
+        "IRR" in r or "its floor" in r for r in receipt["reasons"]
+    )
+
+
+def finish(work):
+    """The result of paced work on a node with no budget."""
+    with pytest.raises(StopIteration) as finished:
+        next(work)
+    return finished.value.value
 
 
 def traces(trajectory):

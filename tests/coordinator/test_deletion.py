@@ -5,9 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from support import Lab, files_holding, traces
+from support import Lab, files_holding, only_statistics, traces, trained, versions_kept
 
-from coordinator import aggregation, commands, director
+from coordinator import aggregation, commands
+from coordinator.director import Director
 from coordinator.fleet import Fleet
 from coordinator.ledger import Ledger
 from coordinator.protocol.errors import MuteError
@@ -15,29 +16,14 @@ from coordinator.protocol.messages import Erase, Selection, Train
 from edge_runtime.demonstrations import keep
 
 
-def trained(lab, node, origin="demonstration"):
-    return [e for e in lab.store(node).entries() if e.origin == origin and e.member]
-
-
 def traces_of(lab, node, entries):
     return [needle for entry in entries for needle in traces(lab.store(node).load(entry))[1:]]
-
-
-def versions_kept(lab):
-    return sorted(int(file.stem) for file in (lab.testbed.coordinator_dir / "adapters").iterdir())
-
-
-def only_statistics(receipt):
-    """A few rollouts may fail the audit by chance. Nothing else may fail the request."""
-    return receipt["stage"] == "closed" and all(
-        "IRR" in r or "its floor" in r for r in receipt["reasons"]
-    )
 
 
 def test_a_client_deletion_from_seal_to_receipt(lab):
     doomed = lab.store("node-1").entries()
     needles = traces_of(lab, "node-1", doomed)
-    needles += [entry.seed.to_bytes(8, "big") for entry in doomed if entry.seed > 2**48]
+    needles += [entry.seed.to_bytes(6, "big") for entry in doomed if entry.seed > 2**31]
     needles += [aggregation.flatten(lab.ledger.files.version(3))[:8].astype(np.float32).tobytes()]
     assert len(files_holding(lab.folder, needles)) == len(doomed) + 2
     echo = {node: trained(lab, node, "collected") for node in ("node-2", "node-3")}
@@ -55,14 +41,14 @@ def test_a_client_deletion_from_seal_to_receipt(lab):
 
     receipt = lab.receipt()
     assert only_statistics(receipt)
-    assert receipt["versions"] == {"shaped_from": 1, "before": 4, "erased": 5}
+    assert receipt["versions"] == {"shaped_from": 1, "before": 4, "erased": 5, "after": 8}
     assert receipt["nodes"]["node-1"]["erased"] == len(doomed)
     assert all(node["confirmed"] for node in receipt["nodes"].values())
     for node, carriers in echo.items():
         quarantined = [e.id for e in lab.store(node).entries() if e.state == "quarantined"]
         assert quarantined == [entry.id for entry in carriers]
         assert receipt["nodes"][node]["quarantined"] == len(carriers) > 0
-        assert 0 < receipt["nodes"][node]["recollected"] <= len(carriers)
+        assert receipt["nodes"][node]["recollected"] == len(carriers)
     rounds = [(node, reply) for node, call, reply in seen if isinstance(call, Train)]
     assert {node for node, _ in rounds} == set(echo)
     assert all(cohort > 5 for _, update in rounds for cohort in update.counts.cohorts)
@@ -218,7 +204,7 @@ def test_what_is_collected_while_the_holder_is_away_is_contained_too(lab):
     lab.unplug("node-1")
     lab.run(1)
     lab.plug_in("node-1")
-    lab.advance_to("repair")
+    lab.advance_to("watch")
     meanwhile = [e for e in trained(lab, "node-2", "collected") if e.version == 4]
     assert {entry.state for entry in meanwhile} == {"quarantined"}
 
@@ -247,9 +233,7 @@ def test_a_node_restored_from_a_backup_deletes_again_before_it_trains(lab, tmp_p
 
 
 def test_a_job_from_before_a_request_is_refused(lab):
-    stale = Train(
-        epoch=0, version=4, adapter=lab.ledger.files.version(4), collect=True, recollect=True
-    )
+    stale = Train(epoch=0, version=4, adapter=lab.ledger.files.version(4), collect=True)
     lab.delete("client", "node-1")
     lab.advance_to("erase")
     with pytest.raises(MuteError, match="epoch"):
@@ -264,7 +248,8 @@ def test_overlapping_requests_each_close_and_keep_what_the_other_needs(lab):
     assert lab.receipt(2)["versions"]["before"] in versions_kept(lab)
     lab.settle()
     assert only_statistics(lab.receipt(1))
-    assert only_statistics(lab.receipt(2))
+    assert (lab.receipt(2)["stage"], lab.receipt(2)["fsr"]["after"] is None) == ("closed", False)
+    assert "fell to request 1" in lab.receipt(2)["notes"][0]
     assert versions_kept(lab)[:2] == [0, lab.receipt(2)["versions"]["erased"]]
 
 
@@ -273,7 +258,11 @@ def test_a_coordinator_that_restarts_after_every_step_gives_the_same_result(lab,
     for each in (steady, lab):
         each.delete("client", "node-1")
     steady.settle()
-    while director.step(Fleet(lab.testbed, Ledger(lab.testbed.coordinator_dir), lab.transport)):
+
+    def restarted():
+        return Director(Fleet(lab.testbed, Ledger(lab.testbed.coordinator_dir), lab.transport))
+
+    while restarted().step():
         pass
     # Each restart costs one more sync.
     uplink = {"uplink_bytes": 0, "uplink_adapters": 0}

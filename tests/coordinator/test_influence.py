@@ -53,6 +53,8 @@ def test_the_ledgers_replay_agrees_with_scoring_every_trajectory_in_every_round(
     eta, sealed_at = rng.uniform(0.1, 1), int(rng.integers(3, 12))
     data = {node: [] for node in "abc"}
     arrivals = {node: [] for node in data}
+    for node in data:
+        ledger.enrol(node, "store")
     gamma = [0.0]
     for base in range(12):
         present = [node for node in data if rng.random() < 0.7] or ["a"]

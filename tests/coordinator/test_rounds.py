@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import Lab, write_config
 
-from coordinator import aggregation, commands, director
+from coordinator import aggregation, commands
 from coordinator.protocol.messages import Train
 
 
@@ -33,9 +33,7 @@ def test_collection_starts_after_the_warm_up_and_records_its_version(lab):
 
 
 def test_a_repeated_job_collects_nothing_more_and_gives_the_same_update(lab):
-    job = Train(
-        epoch=0, version=4, adapter=lab.ledger.files.version(4), collect=True, recollect=True
-    )
+    job = Train(epoch=0, version=4, adapter=lab.ledger.files.version(4), collect=True)
     first, stored = lab.agents["node-1"].handle(job), lab.store("node-1").entries()
     again = lab.agents["node-1"].handle(job)
     assert lab.store("node-1").entries() == stored
@@ -65,7 +63,7 @@ def test_a_round_that_a_request_overtakes_is_not_merged(lab):
 
     tamper(lab, "node-3", delete_meanwhile)
     lab.command(commands.RunUntil(round=5))
-    director.step(lab.fleet)
+    lab.director.step()
     assert lab.ledger.version == lab.receipt()["versions"]["before"] == 4
 
 

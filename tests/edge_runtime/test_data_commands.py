@@ -1,11 +1,14 @@
 """`mute-node data`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support import cli, cli_json, refusal, write_config
 
+from edge_runtime.demonstrations import scripted
 from edge_runtime.hdf5 import write_demonstrations
+from edge_runtime.worlds.tabletop import Tabletop
 
 
 @pytest.fixture
@@ -54,3 +57,9 @@ def test_a_purged_trajectory_stays_out_when_its_file_is_imported_again(lab):
     done = cli("mute-node", "data", "import", file, "--node", "node-1", cwd=lab.folder)
     assert (done.stdout, "stay out" in done.stderr) == ("Imported 0, skipped 1.\n", True)
     assert entry.id not in [each.id for each in store.entries()]
+
+
+def test_unscaled_actions_get_a_warning(tmp_path, node):
+    shown = next(scripted(Tabletop(), "red", 1, demonstrator=0, seed=0))
+    file = write_demonstrations(tmp_path, "red", [replace(shown, actions=50 * shown.actions)])
+    assert "outside [-1, 1]" in cli("mute-node", "data", "import", file, *node).stderr

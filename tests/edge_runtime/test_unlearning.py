@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import finish
 
 from coordinator.protocol.messages import Erase
 from edge_runtime import training
@@ -14,6 +15,7 @@ from edge_runtime.unlearning.erase import erase
 from edge_runtime.unlearning.npo import npo_loss, retain_loss
 from edge_runtime.unlearning.paths import Routes, resample
 from edge_runtime.unlearning.subspace import forget_subspace
+from edge_runtime.unlearning.subspace import gradient as subspace_gradient
 from edge_runtime.worlds.tabletop import gate_taken
 
 
@@ -66,7 +68,9 @@ def test_a_matched_path_is_one_through_the_demonstrators_gate(lab):
     shown = [e for e in node.store.entries() if e.origin == "demonstration" and e.task == "blue"]
     routes = Routes([node.store.load(entry).path for entry in shown])
     node.policy.head.load(lab.ledger.files.version(4))
-    paths = [t.path for t, _ in node.roll_out(node.starts(["blue"], 150, "test"), "test")]
+    paths = []
+    starts = node.starts(["blue"], 150, "test")
+    finish(node.roll_out(starts, lambda rollout: paths.append(rollout.trajectory.path), "test"))
     truth = np.array([gate_taken(path) == 0 for path in paths])
     assert 0.1 < truth.mean() < 0.9
     assert (truth == [routes.match(path) for path in paths]).mean() >= 0.93
@@ -83,14 +87,14 @@ def test_erasure_lowers_the_forget_sets_likelihood(lab):
         node.policy.head.load(adapter)
         return np.mean([node.policy.step_loss(features).sum().item() for features in shown])
 
-    assert loss(erase(node, job).adapter) > loss(before) + 1
+    assert loss(finish(erase(node, job)).adapter) > loss(before) + 1
 
 
 def test_the_subspace_of_one_trajectory_is_its_gradient(lab):
     node = lab.agents["node-1"].node
     node.policy.head.load(lab.ledger.files.version(4))
     features = node.features.of(node.store.entries()[0])
-    subspace = forget_subspace(node.policy, [features], rank=4)
+    subspace = forget_subspace(node.policy, [subspace_gradient(node.policy, features)], rank=4)
     node.policy.step_loss(features).sum().backward()
     named = node.policy.head.parameters
     gradient = np.concatenate([parameter.grad.flatten() for parameter in named.values()])
@@ -100,10 +104,10 @@ def test_the_subspace_of_one_trajectory_is_its_gradient(lab):
 
 def test_the_membership_attack_catches_a_head_that_has_memorised_its_data(lab):
     node = lab.agents["node-1"].node
-    training.train(node, node.training_set(), steps=200, seed=0)
+    finish(training.train(node, node.training_set(), steps=200, seed=0))
     memorised = node.policy.head.adapter()
     lab.delete("client", "node-1")
     lab.advance_to("baseline")
     node.policy.head.load(memorised)
-    assert audit.membership_attack(node, 1).auc > 0.9
-    assert audit.membership_attack(node, 1).auc == 0.5
+    assert finish(audit.membership_attack(node, 1)).auc > 0.9
+    assert finish(audit.membership_attack(node, 1)).auc == 0.5

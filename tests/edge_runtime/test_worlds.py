@@ -8,7 +8,8 @@ from support import Lab, write_config
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.demonstrations import scripted
-from edge_runtime.worlds import tabletop
+from edge_runtime.recording import Recording
+from edge_runtime.worlds import Observation, tabletop
 from edge_runtime.worlds.loading import load_world, task_mix
 
 
@@ -62,3 +63,21 @@ def test_the_manuals_own_robot_runs_by_import_path(tmp_path):
 def test_a_world_that_cannot_be_loaded_is_explained(tmp_path, world, message):
     with pytest.raises(MuteError, match=message):
         load_world(load_testbed(write_config(tmp_path, world=world)), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("method", "result", "message"),
+    [
+        ("observe", Observation(np.zeros((8, 8, 3)), np.zeros(3)), "float64"),
+        ("observe", Observation(np.zeros((3, 8, 8), np.uint8), np.zeros(3)), "height × width"),
+        ("observe", Observation(np.zeros((8, 8, 3), np.uint8), np.full(3, np.nan)), "finite"),
+        ("step", (None, 0.0, False, {}), "must return a bool, not tuple"),
+    ],
+)
+def test_a_world_that_breaks_the_interface_is_not_misread(method, result, message):
+    episode = tabletop.Tabletop().start("red", 0)
+    setattr(episode, method, lambda *_: result)
+    recording = Recording(("red", 0), episode)
+    with pytest.raises(MuteError, match=message):
+        recording.observe()
+        recording.step(np.zeros(2))

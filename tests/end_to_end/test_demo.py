@@ -1,5 +1,6 @@
 """`mute demo` at its real size."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ from contextlib import closing
 
 import psutil
 import pytest
-from support import BIN, Lab, alive, cli, cli_json, refusal, wait_until
+from support import BIN, Lab, alive, cli, refusal, wait_until
 
 from coordinator.demo import OWNER, ROUNDS
 
@@ -49,7 +50,13 @@ def test_ctrl_c_leaves_none_of_the_six_processes_behind(interrupted):
 
 def test_the_demo_resumes_and_its_deletion_verifies(interrupted, tmp_path):
     folder = shutil.copytree(interrupted[0], tmp_path / "demo")
-    receipt = cli_json("mute", "demo", "--dir", folder)
+    done = cli("mute", "demo", "--dir", folder, "--json")
+    assert done.returncode == 0, done.stderr
+    receipt = json.loads(done.stdout)
+    assert "node-4 (simulated) defers" in done.stderr
+    tight = receipt["nodes"]["node-4"]
+    assert tight["recollected"] == tight["quarantined"] > 0
+    assert (receipt["joules"] > 0, receipt["joules_simulated"]) == (True, True)
     assert (receipt["state"], receipt["granularity"]) == ("verified", "client")
     assert receipt["fsr"]["before"] >= 0.25
     assert receipt["irr"] <= 0.15

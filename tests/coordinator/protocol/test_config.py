@@ -32,10 +32,10 @@ def test_values_as_people_type_them(tmp_path):
     testbed = load(
         tmp_path,
         "training:\ndeletion: {deadline: 1.5H}\nstate_dir: ../elsewhere\n"
-        "nodes: [{name: 7, host: orin.local, board: orin-nano, jetpack: 6.2, storage: nvme}]",
+        "nodes: [{name: 010, host: orin.local, board: orin-nano, jetpack: 6.10, storage: nvme}]",
     )
-    assert (testbed.deletion.deadline, testbed.nodes[0].jetpack) == (5400, "6.2")
-    assert testbed.node_dir("7") == tmp_path.parent / "elsewhere" / "nodes" / "7"
+    assert (testbed.deletion.deadline, testbed.nodes[0].jetpack) == (5400, "6.10")
+    assert testbed.node_dir("010") == tmp_path.parent / "elsewhere" / "nodes" / "010"
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,8 @@ def test_values_as_people_type_them(tmp_path):
         (NODES + "training: {learning_rate: .nan}", "training.learning_rate"),
         (NODES + "broker: {host: lab.example}", "allow_plaintext"),
         (NODES + "broker: mosquitto", "use 'embedded'"),
+        (NODES + "deletion: {max_irr: yes}", "not a yes-or-no"),
+        ("nodes: [{name: a, board: orin-nx, power: {source: simulated}}]", "a real board"),
         (NODES + "backbone: gpt", "minivla-nano"),
         ("nodes: [{name: a/#}]", "nodes.0.name"),
         ("nodes: [{name: ..}]", "nodes.0.name"),
