@@ -28,6 +28,7 @@ async def _serve(port: int) -> None:
 if __name__ == "__main__":
     become_service()
     hold_lifeline()
-    logging.getLogger("amqtt").setLevel(logging.ERROR)
+    # amqtt logs an error for every check that its port is open.
+    logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_serve(int(sys.argv[1])))
