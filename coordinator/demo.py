@@ -31,8 +31,8 @@ nodes:                  # on simulated boards, which draw 5 W at rest and 15 W a
   - {name: node-1, power: {source: simulated}}
   - {name: node-2, power: {source: simulated}}
   - {name: node-3, power: {source: simulated}}
-  - name: node-4        # 50 J of a window go on idling, which leaves 5 s of work
-    power: {source: simulated, sample_period: 1 s, window: 10 s, energy_per_window: 100 J}
+  - name: node-4        # 20 J of a window go on idling, which leaves just over 3 s of work
+    power: {source: simulated, sample_period: 0.4 s, window: 4 s, energy_per_window: 52 J}
 """
 
 

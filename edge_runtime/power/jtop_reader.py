@@ -54,7 +54,7 @@ def main() -> None:
         _relay(float(sys.argv[1]))
         _print(error="its service stopped sending samples")
     except ModuleNotFoundError as error:
-        _print(error=f"{error}; run: pip install --only-binary jetson-stats 'mute-edge[jtop]'")
+        _print(error=f"{error}; run: pip install --only-binary :all: 'jetson-stats<7.3'")
     except Exception as error:
         _print(error=(str(error) or type(error).__name__).split(". Please")[0].splitlines()[0])
     finally:

@@ -10,8 +10,8 @@ STEP_LIMITS = {"libero_spatial": 220, "libero_object": 280, "libero_goal": 300, 
 """The limits that OpenVLA and openpi evaluate with, in simulator steps."""
 
 INSTALL = (
-    "Run `make libero` in a checkout, or "
-    "`pip install 'mute-edge[libero]' && pip install --no-deps hf-libero==0.1.4`."
+    "In a checkout, run `make libero`, or "
+    "`pip install '.[libero]' && pip install --no-deps hf-libero==0.1.4`."
 )
 
 
