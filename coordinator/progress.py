@@ -53,10 +53,10 @@ def follow_request(ask: Ask, request: int | None) -> Document:
         while True:
             stage, status = receipt["stage"], ask(GetStatus())
             bars.update(bar, completed=stages.index(stage), note=f"{stage}, {_note(status)}")
-            for node in _deferring(status):
-                if node["name"] not in told:
+            for node in status["nodes"] if receipt["state"] == "watching" else ():
+                if node["name"] not in told and (remark := deferral(node)):
                     told.add(node["name"])
-                    bars.console.print(deferral(node), markup=False, highlight=False)
+                    bars.console.print(remark, markup=False, highlight=False)
             if stage == "closed":
                 return receipt
             watchdog.check(status, (stage, status["version"]))
@@ -74,10 +74,6 @@ def _note(status: Document) -> str:
         parts.append(f"{', '.join(absent)} offline")
     parts += [f"{n['name']} rests" for n in status["nodes"] if n["power"] and n["power"]["reason"]]
     return ", ".join(parts)
-
-
-def _deferring(status: Document) -> list[Document]:
-    return [n for n in status["nodes"] if n["owed"] and n["power"] and n["power"]["deferred"]]
 
 
 class _Watchdog:

@@ -47,8 +47,8 @@ def _power(nodes: list[Document]) -> None:
         rows.append([name, source, *figures])
         if power["reason"]:
             remarks.append(f"{_label(node)} rests: {power['reason']}.")
-        elif power["deferred"] and node["owed"]:
-            remarks.append(deferral(node))
+        elif remark := deferral(node):
+            remarks.append(remark)
     if rows:
         print()
         print_table(["node", "telemetry", "draw", "temperature", "energy left", "work left"], rows)
@@ -56,8 +56,12 @@ def _power(nodes: list[Document]) -> None:
         print(remark)
 
 
-def deferral(node: Document) -> str:
-    return f"{_label(node)} defers {node['owed']} re-collections: {node['power']['deferred']}."
+def deferral(node: Document) -> str | None:
+    """Why a node's budget is holding up its re-collection, if it is."""
+    power = node["power"]
+    if node["owed"] and power and (why := power["reason"] or power["deferred"]):
+        return f"{_label(node)} defers {node['owed']} re-collections: {why}."
+    return None
 
 
 def _label(node: Document) -> str:
