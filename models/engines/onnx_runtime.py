@@ -10,8 +10,6 @@ class OnnxRuntimeEngine:
     def __init__(self, graph: Path) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        # The arena would hold on to the memory of the largest batch.
-        options.enable_cpu_mem_arena = False
         self._session = onnxruntime.InferenceSession(
             str(graph), options, providers=["CPUExecutionProvider"]
         )
