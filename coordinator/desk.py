@@ -1,5 +1,7 @@
 """The coordinator's answers to operators."""
 
+import time
+
 from coordinator import audits, commands, intake
 from coordinator.fleet import Fleet
 from coordinator.protocol.codec import Message
@@ -90,8 +92,20 @@ def _reported(heartbeat: Heartbeat | None) -> Document:
     return {"online": heartbeat is not None, **known}
 
 
+def _await_orders(fleet: Fleet) -> None:
+    """Right after a request, nodes take no job until they have sealed and contained."""
+    give_up = time.monotonic() + fleet.testbed.timeouts.silence
+    while time.monotonic() < give_up:
+        sealing = any(request.stage == "seal" for request in fleet.ledger.requests())
+        behind = fleet.transport.online().keys() - set(fleet.synced())
+        if not (sealing or behind or fleet.epoch != fleet.ledger.epoch):
+            return
+        time.sleep(0.1)
+
+
 def _audit(fleet: Fleet) -> Document:
     """The deployed version, measured now. It changes no receipt's verdict."""
+    _await_orders(fleet)
     ledger, version = fleet.ledger, fleet.ledger.version
     if version < 0:
         raise MuteError("There is no adapter to audit yet. Use `run` first.")
