@@ -46,7 +46,8 @@ lint: install
 test: libero .venv/jtop-installed lint
 	scripts/system-packages.sh mosquitto mount util-linux
 	scripts/libero-assets.sh $(BIN)/python $(ASSETS)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m "not processes"
+	$(BIN)/pytest -m processes
 
 figures: install
 	$(BIN)/python scripts/demo-figures.py runs/figures

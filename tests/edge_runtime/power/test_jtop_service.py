@@ -11,6 +11,8 @@ import confined_jtop
 import pytest
 from made_up_sysfs import HOTTEST_C, TOTAL_W
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture(scope="module", params=TOTAL_W)
 def run(request, tmp_path_factory):
