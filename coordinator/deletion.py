@@ -101,15 +101,11 @@ class Deletion:
         newest = len(self._ledger.requests())
         if request.reference_as_of != newest:
             reference = audits.train_reference(self._fleet, request.id, request.shaped_from or 1)
-            if reference is None or self._overtaken():
+            if reference is None or self._fleet.overtaken:
                 return None
             files.save_reference(request.id, reference)
             request.reference_as_of = newest
         return files.reference(request.id)
-
-    def _overtaken(self) -> bool:
-        """Whether a request has been accepted since the nodes were last synced."""
-        return self._ledger.epoch != self._fleet.epoch
 
     def _baseline(self) -> None:
         fleet, request = self._fleet, self._request
@@ -149,7 +145,7 @@ class Deletion:
 
         if erased := fleet.ask({holder: job}, Erased, check=check).get(holder):
             with ledger.db.transaction():
-                if self._overtaken():
+                if self._fleet.overtaken:
                     return
                 # What was collected since the first tracing is contained too.
                 self._trace()

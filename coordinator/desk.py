@@ -98,7 +98,7 @@ def _await_orders(fleet: Fleet) -> None:
     while time.monotonic() < give_up:
         sealing = any(request.stage == "seal" for request in fleet.ledger.requests())
         behind = fleet.transport.online().keys() - set(fleet.synced())
-        if not (sealing or behind or fleet.epoch != fleet.ledger.epoch):
+        if not (sealing or behind or fleet.overtaken):
             return
         time.sleep(0.1)
 

@@ -17,7 +17,7 @@ class Director:
         fleet, ledger = self._fleet, self._fleet.ledger
         fleet.sync()
         requests = ledger.requests()
-        if ledger.epoch != fleet.epoch:
+        if fleet.overtaken:
             return True
         if any(Deletion(fleet, each).advance() for each in requests if each.stage != "closed"):
             return True
@@ -36,4 +36,4 @@ class Director:
         if any(request.purge_below == ledger.version for request in requests):
             # A request that failed before its erasure had to spare the version then deployed.
             ledger.purge_files()
-        return done or ledger.epoch != fleet.epoch
+        return done or fleet.overtaken

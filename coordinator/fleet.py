@@ -22,6 +22,11 @@ class Fleet:
         """Why a node's last job failed."""
         self._synced: dict[str, tuple[str, int]] = {}
 
+    @property
+    def overtaken(self) -> bool:
+        """Whether the ledger has orders that came after the last `sync`."""
+        return self.ledger.epoch != self.epoch
+
     def synced(self) -> list[str]:
         """The nodes that are online and have followed every order since they last started."""
         online = self.transport.online().items()
@@ -78,7 +83,7 @@ class Fleet:
                 self._record(node, reply)
                 if self._same_model(node, reply.fingerprint):
                     self._synced[node] = online[node].boot, reply.epoch
-            if self.epoch == self.ledger.epoch:
+            if not self.overtaken:
                 return
 
     def _record(self, node: str, synced: Synced) -> None:

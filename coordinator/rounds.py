@@ -59,7 +59,7 @@ def run_round(fleet: Fleet, repair_for: int | None = None) -> bool:
         return False
     merged = merge_updates(base, updates, ledger.files.subspaces(requests))
     with ledger.db.transaction():
-        if ledger.epoch != job.epoch:
+        if fleet.overtaken:
             log.info("Dropped the round on version %d: a request has sealed data since.", version)
             return False
         ledger.add_version(

@@ -48,7 +48,6 @@ class Agent:
     def heartbeat(self) -> messages.Heartbeat:
         store, budget = self.node.store, self.node.pace.budget
         return messages.Heartbeat(
-            epoch=self.epoch,
             boot=self._boot,
             activity=self.activity,
             trajectories=store.counts(),

@@ -18,8 +18,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Heartbeat(Message):
-    epoch: NonNegativeInt
-    """How far the node has followed the ledger's orders."""
     boot: str
     """Changes whenever the agent restarts."""
     activity: str
