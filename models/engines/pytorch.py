@@ -1,0 +1,15 @@
+"""A frozen part run by torch itself: the reference for the other engines."""
+
+import torch
+
+from models.engines import Device
+
+
+class TorchEngine:
+    def __init__(self, module: torch.nn.Module, device: Device) -> None:
+        self._module = module.to(device).eval()
+
+    def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        # Not inference mode, whose outputs could not be used to train the head.
+        with torch.no_grad():
+            return tuple(self._module(*inputs))

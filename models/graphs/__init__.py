@@ -1,0 +1,1 @@
+"""The frozen parts of a backbone as ONNX graphs, with their precision written in."""

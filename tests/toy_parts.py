@@ -1,0 +1,46 @@
+"""A part as small as can be that has what the real ones have, and their troubles too."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from models.graphs.part import Axis, FrozenPart
+
+WIDTH = 32
+BATCH, TOKENS = Axis("batch", 1, 1, 4), Axis("tokens", 1, 6, 12)
+
+
+class Block(nn.Module):
+    """One channel into `qkv` is loud, and what goes into `down` and `out` overflows fp16."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
+        self.up = nn.Linear(WIDTH, 4 * WIDTH, bias=False)
+        self.down = nn.Linear(4 * WIDTH, WIDTH, bias=False)
+        self.register_buffer("out", torch.randn(WIDTH, WIDTH) / WIDTH**0.5)
+        self.register_buffer("gain", torch.ones(WIDTH))
+        self.gain[3] = 300
+        self.qkv.weight.data[:, 3] /= 300
+
+    def forward(self, hidden, present):
+        query, key, value = self.qkv(F.rms_norm(hidden, [WIDTH], self.gain))[:, None].chunk(3, -1)
+        mask = (present[:, None, None] - 1) * 1e4
+        mixed = F.scaled_dot_product_attention(query, key, value, mask).flatten(0, 2)
+        added = torch.addmm(hidden.flatten(0, 1), mixed * 1e6, self.out.t()).view_as(hidden)
+        # This grows with the square of the input, so the example does not show it overflowing.
+        return added, self.down(self.up(hidden).square()), torch.stack([key, value], dim=1)
+
+
+def inputs(batch, tokens, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    present = torch.ones(batch, tokens)
+    present[0, 1:2] = 0
+    return torch.randn(batch, tokens, WIDTH, generator=generator), present
+
+
+def toy_part():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        module = Block().requires_grad_(False)
+    return FrozenPart("toy", module, inputs(2, 5), [{0: BATCH, 1: TOKENS}] * 2, wide=r"down\.")
