@@ -19,7 +19,35 @@ from transformers.utils import logging
 
 from models.minivla.config import MiniVlaConfig
 
-_TOWER_HEADS = 2
+
+class Vision(nn.Module):
+    """One embedding a patch, from RGB in [0, 1] with channels first.
+
+    It shares the network's weights, less each tower's last block, which MiniVLA never reads.
+    """
+
+    def __init__(self, network: "MiniVla") -> None:
+        super().__init__()
+        self.dino_embeddings = network.dino.embeddings
+        self.dino_blocks = nn.ModuleList(list(network.dino.encoder.layer)[:-1])
+        self.siglip_embeddings = network.siglip.embeddings
+        self.siglip_blocks = nn.ModuleList(list(network.siglip.encoder.layers)[:-1])
+        self.projector = network.projector
+        self.training = network.training
+        self._patches = (network.config.image_size // network.config.patch_size) ** 2
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        mean = pixels.new_tensor([0.485, 0.456, 0.406])[:, None, None]
+        deviation = pixels.new_tensor([0.229, 0.224, 0.225])[:, None, None]
+        dino = self.dino_embeddings((pixels - mean) / deviation)
+        for block in self.dino_blocks:
+            dino = block(dino)
+        siglip = self.siglip_embeddings(2 * pixels - 1)
+        for block in self.siglip_blocks:
+            siglip = block(siglip, attention_mask=None)
+        fused = torch.cat([dino[:, -self._patches :], siglip], dim=-1)
+        embeddings: torch.Tensor = self.projector(fused)
+        return embeddings
 
 
 class MiniVla(nn.Module):
@@ -33,7 +61,7 @@ class MiniVla(nn.Module):
         super().__init__()
         self.config = config
         self.dino, self.siglip, self.llm = dino, siglip, llm
-        fused = 2 * config.tower_width
+        fused = dino.config.hidden_size + siglip.config.hidden_size
         self.projector = nn.Sequential(
             nn.Linear(fused, 4 * fused),
             nn.GELU(),
@@ -47,14 +75,16 @@ class MiniVla(nn.Module):
         tower = {
             "hidden_size": config.tower_width,
             "num_hidden_layers": config.tower_layers,
-            "num_attention_heads": _TOWER_HEADS,
+            "num_attention_heads": config.tower_heads,
             "image_size": config.image_size,
             "patch_size": config.patch_size,
         }
         dino = Dinov2WithRegistersConfig.from_dict(tower | {"num_register_tokens": 4})
         siglip = SiglipVisionConfig.from_dict(
             tower
-            | {"intermediate_size": 4 * config.tower_width}
+            | {"hidden_size": config.siglip_width or config.tower_width}
+            | {"num_hidden_layers": config.siglip_layers or config.tower_layers}
+            | {"intermediate_size": config.siglip_mlp_width or 4 * config.tower_width}
             | {"hidden_act": "gelu", "vision_use_head": False}
         )
         llm = Qwen2Config(
@@ -64,6 +94,7 @@ class MiniVla(nn.Module):
             num_hidden_layers=config.layers,
             num_attention_heads=config.attention_heads,
             num_key_value_heads=config.key_value_heads,
+            rope_parameters={"rope_type": "default", "rope_theta": config.rope_theta},
             initializer_range=config.width**-0.5,
             tie_word_embeddings=True,
         )
@@ -91,13 +122,9 @@ class MiniVla(nn.Module):
         save_file(self.projector.state_dict(), folder / "projector.safetensors")
         (folder / "config.json").write_text(json.dumps(asdict(self.config), indent=2) + "\n")
 
+    def vision(self) -> nn.Module:
+        return Vision(self)
+
     def see(self, pixels: torch.Tensor) -> torch.Tensor:
-        """One embedding a patch, from RGB in [0, 1] with channels first."""
-        mean = pixels.new_tensor([0.485, 0.456, 0.406])[:, None, None]
-        deviation = pixels.new_tensor([0.229, 0.224, 0.225])[:, None, None]
-        dino = self.dino((pixels - mean) / deviation, output_hidden_states=True)
-        siglip = self.siglip(2 * pixels - 1, output_hidden_states=True)
-        patches = (self.config.image_size // self.config.patch_size) ** 2
-        fused = torch.cat([dino.hidden_states[-2][:, -patches:], siglip.hidden_states[-2]], dim=-1)
-        embeddings: torch.Tensor = self.projector(fused)
+        embeddings: torch.Tensor = self.vision()(pixels)
         return embeddings
