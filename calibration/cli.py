@@ -23,6 +23,7 @@ from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.power_config import Power
 from coordinator.protocol.storage import exclusive
+from models.errors import ModelError
 
 app = commandline.new_app("Measure and fit what a MUTE testbed relies on.")
 
@@ -106,4 +107,4 @@ def pretrain(
 
 
 def main() -> None:
-    commandline.run(app)
+    commandline.run(app, ModelError)

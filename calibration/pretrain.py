@@ -13,10 +13,9 @@ import torch
 from numpy.typing import NDArray
 
 from edge_runtime.worlds import tabletop
-from models.minivla import tokens
 from models.minivla.config import NANO
+from models.minivla.nano import NanoCodec
 from models.minivla.network import MiniVla
-from models.minivla.parts import DecodeStep, Head, Prefix, to_pixels
 
 BATCH = 64
 PEAK_LEARNING_RATE = 2e-3
@@ -27,7 +26,6 @@ _SPOTS = {
     for column in range(4)
 }
 _PLACES = [*tabletop.PADS.items(), *tabletop.PADS.items(), *_SPOTS.items()]
-_WORDS = 3
 
 
 class _Driver:
@@ -64,9 +62,8 @@ def pretrain(folder: Path, steps: int, seed: int, on_step: Callable[[float], Non
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     network = MiniVla.untrained(NANO)
-    prefix, decode, head = Prefix(network), DecodeStep(network), Head(network)
-    actions = tokens.ActionTokens(NANO.vocab_size, NANO.action_bins)
-    values = actions.decode(np.arange(actions.first_id, NANO.vocab_size))
+    codec, vision = NanoCodec(), network.vision()
+    values = codec.decode(np.array([codec.action_ids]))[0, 0]
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), fused=True)
     drivers = [_Driver(rng) for _ in range(16 * BATCH)]
     for step in range(steps):
@@ -74,13 +71,13 @@ def pretrain(folder: Path, steps: int, seed: int, on_step: Callable[[float], Non
         optimizer.param_groups[0]["lr"] = PEAK_LEARNING_RATE * share
         frames = [drivers[i].frame() for i in rng.choice(len(drivers), BATCH, replace=False)]
         images, instructions, meant, taken = zip(*frames, strict=True)
-        ids = actions.encode(np.stack(taken))
-        lower, upper, present = prefix(
-            torch.from_numpy(to_pixels(np.stack(images), NANO.image_size)),
-            torch.from_numpy(tokens.prompts(instructions, actions.first_id, _WORDS)),
-        )
-        hidden = decode(torch.from_numpy(tokens.action_inputs(ids[:, :-1])), lower, present)
-        logits = head(hidden, upper, present)
+        known = codec.encode(np.stack(taken)[:, None])[:, :-1]
+        ids = np.hstack([np.array([codec.prompt(text) for text in instructions]), known])
+        text = network.llm.model.embed_tokens(torch.from_numpy(ids))
+        patches = vision(torch.from_numpy(codec.pixels(np.stack(images))))
+        hidden = network.llm.model(inputs_embeds=torch.cat([text[:, :1], patches, text[:, 1:]], 1))
+        output = network.llm.lm_head.weight[codec.action_ids.start :]
+        logits = hidden.last_hidden_state[:, -2:] @ output.T
         # The tremor's whole distribution is a far less noisy target than the one draw from it.
         miss = torch.from_numpy(np.stack(meant)[..., None] - values)
         targets = (-0.5 * (miss / TREMOR) ** 2).softmax(-1)

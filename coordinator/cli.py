@@ -30,6 +30,7 @@ class Preset(str, Enum):
 
 class Backbone(str, Enum):
     minivla_nano = "minivla-nano"
+    pi0_nano = "pi0-nano"
 
 
 @app.command()

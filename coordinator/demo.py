@@ -49,7 +49,7 @@ def run_demo(folder: Path, given: dict[str, object]) -> Document:
     choices = _settle_choices(folder, given)
     config = folder / DEFAULT_CONFIG
     if not config.exists():
-        write_preset(folder, "tabletop", choices.seed, _NODES)
+        write_preset(folder, "tabletop", _NODES, seed=choices.seed, backbone=choices.backbone)
     testbed = load_testbed(config)
     say(f"The demo's testbed is {config}. Its world and its boards are simulated.")
     if not Ledger.file(testbed.coordinator_dir).exists():

@@ -14,8 +14,7 @@ from edge_runtime.node import Node
 from edge_runtime.pacing import Pace, Paced
 from edge_runtime.power.budget import Budget
 from edge_runtime.unlearning import orders
-from edge_runtime.worlds.loading import load_world, task_mix
-from models.backbones import load_policy
+from models.errors import ModelError
 
 MAX_INTERRUPTED = 4
 
@@ -29,11 +28,7 @@ class Agent:
     def __init__(
         self, testbed: Testbed, name: str, config_folder: Path, budget: Budget | None = None
     ) -> None:
-        world = load_world(testbed, config_folder)
-        policy = load_policy(
-            testbed.backbone, testbed.training.rank, world.action_dim, world.tasks.values()
-        )
-        self.node = Node(testbed, name, world, task_mix(testbed, world, name), policy, Pace(budget))
+        self.node = Node(testbed, name, config_folder, Pace(budget))
         self.activity = "idle"
         self._boot = uuid.uuid4().hex[:8]
         self._interrupted: dict[bytes, tuple[Paced[Message], Adapter]] = {}
@@ -67,15 +62,18 @@ class Agent:
         self.activity, self.node.pace.request = type(call).__name__.lower(), call.request
         try:
             return self._work(call)
+        except ModelError as error:
+            raise MuteError(str(error)) from error
         finally:
             self.activity = "idle"
 
     def _work(self, job: messages.Job) -> Message:
         node = self.node
+        if isinstance(job, messages.Initialise):
+            seed = derive_seed(node.testbed.seed, "lora")
+            return messages.Weights(adapter=node.policy.head.blank(seed))
+        node.equip()
         match job:
-            case messages.Initialise():
-                seed = derive_seed(node.testbed.seed, "lora")
-                return messages.Weights(adapter=node.policy.head.blank(seed))
             case messages.Train():
                 reply = jobs.train(node, job, collect=job.collect and not self._starved)
                 self._starved = isinstance(reply, messages.Resting)
@@ -129,6 +127,7 @@ class Agent:
             )
         db.set("ledger", sync.ledger)
         done = orders.follow(node.store, node.name, sync.orders, node.testbed.deletion)
+        node.drop_stale_engines()
         if sync.epoch != self.epoch:
             self._interrupted.clear()
             if any(order.purge for order in sync.orders):

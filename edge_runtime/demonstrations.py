@@ -35,10 +35,11 @@ def from_files(
 ) -> Iterator[tuple[str, Trajectory]]:
     """Every file is first read to its end, so that a bad one changes nothing."""
     tasks = {task: world.tasks[task] for task in testbed.world.tasks or world.tasks}
+    wrist = testbed.backbone == "pi0"
 
     def read() -> Iterator[tuple[str, Trajectory]]:
         for file in files:
-            for trajectory in read_demonstrations(file, tasks, world.action_dim):
+            for trajectory in read_demonstrations(file, tasks, world.action_dim, wrist):
                 yield file.name, trajectory
 
     for name in sorted({name for name, each in read() if np.abs(each.actions).max() > 1.001}):
@@ -53,19 +54,19 @@ def draw_tasks(mix: Mapping[str, float], count: int, seed: int) -> Counter[str]:
 
 
 def scripted(
-    world: World, task: str, count: int, demonstrator: int, seed: int
+    world: World, task: str, count: int, demonstrator: int, seed: int, stride: int = 1
 ) -> Iterator[Trajectory]:
-    """`count` demonstrations that the verifier accepts."""
+    """`count` demonstrations that the verifier accepts, observed once in `stride` steps."""
     if not isinstance(world, Scripted):
         raise MuteError("This world has no scripted demonstrator. Use `mute-node data import`.")
     for index in range(count):
         for attempt in range(TRIES_A_DEMONSTRATION):
             start = task, derive_seed(seed, task, index, attempt)
             episode, script = world.demonstrate(*start, demonstrator)
-            recording = Recording(start, episode)
+            recording = Recording(start, episode, stride)
             while not recording.over:
                 recording.observe()
-                recording.step(script())
+                recording.play(script)
             trajectory, succeeded = recording.finish()
             if succeeded:
                 yield trajectory

@@ -7,19 +7,24 @@ from edge_runtime.trajectory import Trajectory
 from edge_runtime.worlds import World
 from models.policy import Features, Policy
 
-CACHE_BYTES = 128 * 1024 * 1024
+MAX_WORKING_DECISIONS = 4096
 
 
 class FeatureCache:
     """Drops the least recently used trajectory once it holds more than `capacity` bytes."""
 
-    def __init__(
-        self, store: Store, policy: Policy, world: World, capacity: int = CACHE_BYTES
-    ) -> None:
+    def __init__(self, store: Store, policy: Policy, world: World, capacity: int) -> None:
         self._store, self._policy, self._world = store, policy, world
         self._capacity = capacity
         self._cached: OrderedDict[str, Features] = OrderedDict()
         self.size = 0
+
+    @property
+    def working_steps(self) -> int:
+        """How many recorded steps one job may draw, so that their features fill half the cache."""
+        policy = self._policy
+        fitting = self._capacity // 2 // policy.feature_bytes
+        return policy.replan * min(MAX_WORKING_DECISIONS, fitting)
 
     def __contains__(self, entry: Entry) -> bool:
         return entry.id in self._cached
@@ -36,8 +41,8 @@ class FeatureCache:
 
     def encode(self, trajectory: Trajectory) -> Features:
         """Features that are not kept."""
-        instruction = self._world.tasks[trajectory.task]
-        return self._policy.encode(trajectory.images, instruction, trajectory.actions)
+        seen, chunks = trajectory.decisions(self._policy.horizon, self._policy.replan)
+        return self._policy.encode(seen, self._world.tasks[trajectory.task], chunks)
 
     def clear(self) -> None:
         self._cached.clear()

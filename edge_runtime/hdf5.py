@@ -8,7 +8,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -23,22 +23,23 @@ MAX_DEMO_STEPS = 10_000
 MAX_DEMO_BYTES = 512 * 2**20
 """Decoded size. A libero_10 demonstration at 256 px and the step limit has about 100 MiB."""
 
-_ACTIONS, _IMAGES = "actions", "obs/agentview_rgb"
+_ACTIONS, _IMAGES, _WRISTS = "actions", "obs/agentview_rgb", "obs/eye_in_hand_rgb"
 _POSE, _FINGERS = "obs/ee_states", "obs/gripper_states"
 _POSE_SIZE = 6
 _FOREIGN = "Give a LIBERO <task>_demo.hdf5 file, or one from `mute-node data generate`."
 
 
 def read_demonstrations(
-    path: Path, tasks: Mapping[str, str], action_dim: int
+    path: Path, tasks: Mapping[str, str], action_dim: int, wrist: bool = False
 ) -> Iterator[Trajectory]:
     """Each demonstration of a file of either layout, in numeric order, one at a time.
 
+    With `wrist`, that camera is read too, where the file has it.
     A fault is raised when its demonstration is reached, so read to the end to validate a file.
     """
     try:
         with h5py.File(path, "r") as file:
-            yield from _read_file(file, path, tasks, action_dim)
+            yield from _read_file(file, path, tasks, action_dim, wrist)
     except MuteError as error:
         raise MuteError(f"Cannot import {path}: {error}") from None
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
@@ -53,7 +54,7 @@ def read_demonstrations(
 
 
 def _read_file(
-    file: h5py.File, path: Path, tasks: Mapping[str, str], action_dim: int
+    file: h5py.File, path: Path, tasks: Mapping[str, str], action_dim: int, wrist: bool
 ) -> Iterator[Trajectory]:
     data = file.get("data")
     if not isinstance(data, h5py.Group):
@@ -68,15 +69,20 @@ def _read_file(
     lag = int(original)
     for name in sorted(names, key=lambda name: int(name.removeprefix("demo_"))):
         demo = data[name]
-        steps = _check_shapes(demo, name, action_dim) - lag
+        has_wrist = wrist and isinstance(demo, h5py.Group) and _WRISTS in demo
+        cameras = (_IMAGES, _WRISTS) if has_wrist else (_IMAGES,)
+        steps = _check_shapes(demo, name, action_dim, cameras) - lag
         if steps < 1:
             raise MuteError(f"{name} has no step with an observation before it. Remove it.")
+        down = 1 if upright else -1
+        frames = {key: np.ascontiguousarray(demo[key][:steps][:, ::down]) for key in cameras}
         yield Trajectory(
             task,
             _seed(demo, name),
             actions=_finite(demo, name, _ACTIONS)[lag:],
             states=np.hstack([_finite(demo, name, _POSE), _finite(demo, name, _FINGERS)])[:steps],
-            images=np.ascontiguousarray(demo[_IMAGES][:steps][:, :: 1 if upright else -1]),
+            images=frames[_IMAGES],
+            wrists=frames.get(_WRISTS),
         )
 
 
@@ -98,15 +104,15 @@ def _task(data: h5py.Group, path: Path, tasks: Mapping[str, str]) -> str:
     raise unknown("task", recorded or named, tasks)
 
 
-def _check_shapes(demo: h5py.HLObject, name: str, action_dim: int) -> int:
+def _check_shapes(demo: h5py.HLObject, name: str, action_dim: int, cameras: Sequence[str]) -> int:
     """A demonstration's length. Reads none of its arrays."""
     shapes = {}
     size = 0
-    for key in (_ACTIONS, _IMAGES, _POSE, _FINGERS):
+    for key in (_ACTIONS, *cameras, _POSE, _FINGERS):
         array = demo.get(key) if isinstance(demo, h5py.Group) else None
         if not isinstance(array, h5py.Dataset):
             raise MuteError(f"{name} has no {key}. {_FOREIGN}")
-        if key == _IMAGES:
+        if key in cameras:
             if array.dtype != np.uint8 or array.shape is None or array.shape[3:] != (3,):
                 raise MuteError(f"{name}/{key} is not a series of 8-bit RGB frames. {_FOREIGN}")
         elif array.dtype.kind not in "fiu" or array.ndim != 2:
@@ -122,7 +128,7 @@ def _check_shapes(demo: h5py.HLObject, name: str, action_dim: int) -> int:
     if any(shape[0] != steps for shape in shapes.values()):
         lengths = ", ".join(f"{key} {shape[0]}" for key, shape in shapes.items())
         raise MuteError(f"{name} has arrays of different lengths ({lengths}). Record it again.")
-    if 0 in shapes[_IMAGES][1:] or shapes[_POSE][1] < 3:
+    if any(0 in shapes[key][1:] for key in cameras) or shapes[_POSE][1] < 3:
         raise MuteError(f"{name} has empty frames or no gripper position. {_FOREIGN}")
     if steps > MAX_DEMO_STEPS or size > MAX_DEMO_BYTES:
         raise MuteError(
@@ -182,6 +188,8 @@ def _write_demo(demo: h5py.Group, trajectory: Trajectory) -> None:
     demo[_POSE], demo[_FINGERS] = states[:, :_POSE_SIZE], states[:, _POSE_SIZE:]
     demo["obs/ee_pos"], demo["obs/ee_ori"] = states[:, :3], states[:, 3:_POSE_SIZE]
     demo[_IMAGES] = trajectory.images[:, ::-1]
+    if trajectory.wrists is not None:
+        demo[_WRISTS] = trajectory.wrists[:, ::-1]
     last = np.arange(len(states)) == len(states) - 1
     demo["rewards"] = demo["dones"] = last.astype(np.uint8)
     if trajectory.seed is not None:

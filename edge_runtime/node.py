@@ -1,36 +1,47 @@
 """The parts of one node, as its jobs use them."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import torch
 
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.seeds import derive_seed
+from edge_runtime.calibrated import Calibrator, discard_stale
 from edge_runtime.features import FeatureCache
+from edge_runtime.model import Model
 from edge_runtime.pacing import Pace, Paced
 from edge_runtime.recording import Rollout, Start
 from edge_runtime.rollout import roll_out
 from edge_runtime.store import Entry, Store
-from edge_runtime.worlds import World
-from models.policy import Features, Policy
+from edge_runtime.worlds.loading import load_world, task_mix
+from models.policy import Features
 
 
 class Node:
-    def __init__(
-        self,
-        testbed: Testbed,
-        name: str,
-        world: World,
-        mix: dict[str, float],
-        policy: Policy,
-        pace: Pace,
-    ) -> None:
-        self.testbed, self.name, self.world, self.policy = testbed, name, world, policy
-        self.pace = pace
-        self.mix = mix
+    def __init__(self, testbed: Testbed, name: str, config_folder: Path, pace: Pace) -> None:
+        self.testbed, self.name, self.pace = testbed, name, pace
+        self.world = load_world(testbed, config_folder)
+        self.mix = task_mix(testbed, self.world, name)
         """The testbed's tasks, each with its share of this node's own work."""
+        self.model = Model(testbed, name, config_folder)
+        self.policy, self.graphs = self.model.load(self.world)
         self.store = Store(testbed.node_dir(name))
-        self.features = FeatureCache(self.store, policy, world)
+        capacity = self.model.runtime.feature_cache
+        self.features = FeatureCache(self.store, self.policy, self.world, capacity)
+        self._int8 = testbed.node_dir(name) / "int8"
+        self.calibrator = Calibrator(self.model, self.graphs, self._int8)
+
+    def equip(self) -> None:
+        """Before any work: INT8 engines are made once the node has frames, and again without."""
+        if not self.policy.engines:
+            self.calibrator.equip(self.policy, self.store, self.world)
+
+    def drop_stale_engines(self) -> None:
+        """After orders. An earlier config may have left a calibration, so it is for any node."""
+        if discard_stale(self._int8, self.store) and self.model.runtime.precision == "int8":
+            self.policy.engines = {}
+            self.features.clear()
 
     def seed(self, *purpose: str | int) -> int:
         return derive_seed(self.testbed.seed, self.name, *purpose)

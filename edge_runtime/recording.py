@@ -1,12 +1,14 @@
 """An episode, written down as it is played."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from coordinator.protocol.errors import MuteError
 from edge_runtime.trajectory import Trajectory
-from edge_runtime.worlds.interface import Episode, Floats, Observation
+from edge_runtime.worlds.interface import Episode, Floats, Observation, Pixels
+from models.observations import Observations
 
 Start = tuple[str, int]
 """A task and a seed."""
@@ -18,9 +20,11 @@ class Rollout(NamedTuple):
 
 
 class Recording:
-    def __init__(self, start: Start, episode: Episode) -> None:
+    """It is observed once for every `stride` steps."""
+
+    def __init__(self, start: Start, episode: Episode, stride: int = 1) -> None:
         self.task, self._seed = start
-        self._episode = episode
+        self._episode, self._stride = episode, stride
         self._observations: list[Observation] = []
         self._actions: list[Floats] = []
         self.over = False
@@ -28,30 +32,47 @@ class Recording:
     def observe(self) -> Observation:
         seen = self._episode.observe()
         # Copies, since a camera's driver may reuse its buffer.
-        own = Observation(np.array(seen.image), np.array(seen.state, np.float32))
-        if own.image.dtype != np.uint8 or own.image.shape[2:] != (3,):
-            raise MuteError(
-                f"The world's image is {own.image.dtype} of shape {own.image.shape}. "
-                "It must be uint8, height × width × RGB."
-            )
+        wrist = None if seen.wrist is None else _frame("wrist image", seen.wrist)
+        own = Observation(_frame("image", seen.image), np.array(seen.state, np.float32), wrist)
         if own.state.ndim != 1 or not own.state.size or not np.isfinite(own.state).all():
             raise MuteError("The world's state must be a vector of finite numbers.")
         self._observations.append(own)
         return own
 
-    def step(self, action: Floats) -> None:
-        self._actions.append(np.array(action, np.float32))
-        self.over = _truth("step", self._episode.step(action))
+    def play(self, next_action: Callable[[], Floats]) -> None:
+        """The steps up to the next observation."""
+        for _ in range(self._stride):
+            if not self.over:
+                self._actions.append(np.array(action := next_action(), np.float32))
+                self.over = _truth("step", self._episode.step(action))
 
     def finish(self) -> Rollout:
+        seen, actions = stacked(self._observations), np.stack(self._actions)
         trajectory = Trajectory(
-            self.task,
-            self._seed,
-            images=np.stack([seen.image for seen in self._observations]),
-            states=np.stack([seen.state for seen in self._observations]),
-            actions=np.stack(self._actions),
+            self.task, self._seed, seen.images, seen.states, actions, seen.wrists, self._stride
         )
         return Rollout(trajectory, _truth("succeeded", self._episode.succeeded()))
+
+
+def stacked(observations: Sequence[Observation]) -> Observations:
+    wrists = [seen.wrist for seen in observations if seen.wrist is not None]
+    if 0 < len(wrists) < len(observations):
+        raise MuteError("The world must give a wrist image with every observation, or with none.")
+    return Observations(
+        np.stack([seen.image for seen in observations]),
+        np.stack([seen.state for seen in observations]),
+        np.stack(wrists) if wrists else None,
+    )
+
+
+def _frame(name: str, image: Pixels) -> Pixels:
+    own = np.array(image)
+    if own.dtype != np.uint8 or own.shape[2:] != (3,):
+        raise MuteError(
+            f"The world's {name} is {own.dtype} of shape {own.shape}. "
+            "It must be uint8, height × width × RGB."
+        )
+    return own
 
 
 def _truth(method: str, value: object) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import safetensors.numpy
+import safetensors
 
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Compliance, Order, Tally
@@ -106,8 +106,7 @@ class Store:
                 return "deleted"
             if self.db.rows("SELECT 1 FROM trajectories WHERE id = ?", entry.id):
                 return "present"
-            arrays = {k: getattr(trajectory, k).copy() for k in ("images", "states", "actions")}
-            write_durably(self._file(entry.id), safetensors.numpy.save(arrays))
+            write_durably(self._file(entry.id), trajectory.to_bytes())
             self.db.insert("trajectories", **asdict(entry))
             self._log(entry.id, None, "active", 1.0, None)
         return "added"
@@ -126,7 +125,7 @@ class Store:
     def load(self, entry: Entry) -> Trajectory:
         file = self._file(entry.id)
         try:
-            return Trajectory(entry.task, entry.seed, **safetensors.numpy.load(file.read_bytes()))
+            return Trajectory.from_bytes(entry.task, entry.seed, file.read_bytes())
         except (OSError, safetensors.SafetensorError) as error:
             raise MuteError(f"{file} is missing or damaged. Restore it from a backup.") from error
 

@@ -10,17 +10,14 @@ from coordinator.protocol.messages import Counts
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.store import Entry
-from models.policy import Features, Policy, concatenate
-
-MAX_WORKING_STEPS = 4096
-"""About this many recorded steps are drawn for one job, which bounds its memory."""
+from models.policy import Features, Policy, concatenate, decisions
 
 
 def working_set(entries: Sequence[Entry], steps: int, seed: int) -> list[Entry]:
     """Trajectories drawn at random until they hold `steps` steps."""
     shuffled = [entries[index] for index in np.random.default_rng(seed).permutation(len(entries))]
     held = np.cumsum([entry.steps for entry in shuffled])
-    return shuffled[: int(np.searchsorted(held, min(steps, MAX_WORKING_STEPS))) + 1]
+    return shuffled[: int(np.searchsorted(held, steps)) + 1]
 
 
 def take(features: Features, rows: torch.Tensor) -> Features:
@@ -42,19 +39,22 @@ class Descent:
 
 
 def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> Paced[None]:
-    """Imitate `entries`, each step drawn by its trajectory's weight."""
+    """Imitate `entries`, each decision drawn by its trajectory's weight."""
     if not entries:
         return
     config = node.testbed.training
-    chosen = working_set(entries, steps * config.batch, seed)
-    features = concatenate((yield from node.encode(chosen)))
-    odds = torch.cat([torch.full((entry.steps,), entry.weight) for entry in chosen])
+    wanted = steps * config.batch * node.policy.replan
+    chosen = working_set(entries, min(wanted, node.features.working_steps), seed)
+    each = yield from node.encode(chosen)
+    weights = torch.tensor([entry.weight for entry in chosen])
+    odds = weights.repeat_interleave(torch.tensor([decisions(part) for part in each]))
+    features = concatenate(each)
     rng = torch.Generator().manual_seed(seed)
     descent = Descent(node.policy, config.learning_rate)
 
-    def step(_: int) -> None:
+    def step(index: int) -> None:
         rows = torch.multinomial(odds, config.batch, replacement=True, generator=rng)
-        descent.step(node.policy.step_loss(take(features, rows)).mean())
+        descent.step(node.policy.step_loss(take(features, rows), seed + index).mean())
 
     yield from node.pace.each("step", range(steps), step)
 

@@ -4,12 +4,16 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+import safetensors.numpy
+
 from edge_runtime.worlds.interface import Floats, Pixels
+from models.observations import Observations
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """Row i of `images` and `states` is what was observed before row i of `actions`."""
+    """Row i of the observations was seen before row i × `stride` of `actions`."""
 
     task: str
     seed: int | None
@@ -17,6 +21,22 @@ class Trajectory:
     images: Pixels
     states: Floats
     actions: Floats
+    wrists: Pixels | None = None
+    stride: int = 1
+
+    @classmethod
+    def from_bytes(cls, task: str, seed: int | None, stored: bytes) -> "Trajectory":
+        arrays = safetensors.numpy.load(stored)
+        stride = int(arrays.pop("stride", 1))
+        return cls(task, seed, **arrays, stride=stride)
+
+    def to_bytes(self) -> bytes:
+        arrays = {"images": self.images, "states": self.states, "actions": self.actions}
+        if self.wrists is not None:
+            arrays["wrists"] = self.wrists
+        if self.stride > 1:
+            arrays["stride"] = np.array(self.stride)
+        return safetensors.numpy.save({name: array.copy() for name, array in arrays.items()})
 
     @cached_property
     def id(self) -> str:
@@ -27,3 +47,13 @@ class Trajectory:
     def path(self) -> Floats:
         """Where the gripper went."""
         return self.states[:, :3]
+
+    def decisions(self, horizon: int, replan: int) -> tuple[Observations, Floats]:
+        """What a policy that looks every `replan` steps would see, and the actions that followed.
+
+        The last action is held to fill the final chunks.
+        """
+        rows = slice(None, None, max(1, replan // self.stride))
+        firsts = np.arange(len(self.images))[rows] * self.stride
+        steps = np.minimum(firsts[:, None] + np.arange(horizon), len(self.actions) - 1)
+        return Observations(self.images, self.states, self.wrists)[rows], self.actions[steps]

@@ -1,33 +1,111 @@
-"""Backbones by the name that testbed.yaml gives them."""
+"""Backbones by the name that testbed.yaml gives them.
+
+The packages `minivla` and `pi0` have the same modules. They are imported as they are needed, since
+a node that runs an export does without transformers.
+"""
 
 import hashlib
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from models.engines.onnx_runtime import OnnxRuntimeEngine
-from models.export import exported
-from models.minivla.network import MiniVla
+from torch import Tensor
+
+from models.checkpoint import Source
+from models.engines.pytorch import TorchEngine
+from models.graphs.part import FrozenPart
+from models.layout import Layout
 from models.minivla.policy import MiniVlaPolicy
-from models.policy import Policy
+from models.pi0.policy import Pi0Policy
+from models.serving import Setup, SplitPolicy
 
 WEIGHTS = Path(__file__).parent / "weights"
-GRAPH_FORMAT = 1
-"""Raise this when the frozen parts change what they compute, so that caches are refilled."""
+_POLICIES = {"minivla": MiniVlaPolicy, "pi0": Pi0Policy}
 
 
-def load_policy(backbone: str, rank: int, action_dim: int, instructions: Iterable[str]) -> Policy:
-    """The backbone, run by ONNX Runtime. Its graphs are exported on first use."""
-    folder = WEIGHTS / backbone
-    weights = b"".join(file.read_bytes() for file in sorted(folder.rglob("*.safetensors")))
-    identity = f"{backbone}-{hashlib.sha256(weights).hexdigest()[:12]}"
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    graphs = cache / "mute" / f"{identity}-graphs-{GRAPH_FORMAT}"
-    return MiniVlaPolicy(
-        MiniVla.load(folder),
-        lambda part: OnnxRuntimeEngine(exported(part, graphs)),
-        fingerprint=f"{identity}, rank {rank}, {action_dim} action dimensions",
-        rank=rank,
-        action_dim=action_dim,
-        instructions=instructions,
-    )
+@dataclass(frozen=True)
+class Backbone:
+    """What a policy needs beside its engines."""
+
+    name: str
+    identity: str
+    """The name, and a digest of the weights."""
+    layout: Layout
+    codec: Any
+    tensors: Mapping[str, Tensor]
+
+    def policy(self, setup: Setup) -> SplitPolicy:
+        """It has no engines yet."""
+        kind = _POLICIES[_family(self.name)]
+        policy: SplitPolicy = kind(self.identity, self.layout, self.codec, self.tensors, setup)
+        return policy
+
+
+class Checkpoint:
+    """A whole network, as transformers has it."""
+
+    def __init__(self, name: str, network: Any, codec: Any, identity: str) -> None:
+        self.network, self._parts = network, _module(name, "parts")
+        tensors = {k: v.detach() for k, v in self._parts.kept_tensors(network, codec).items()}
+        layout = self._parts.layout_of(network, codec)
+        self.backbone = Backbone(name, identity, layout, codec, tensors)
+
+    @classmethod
+    def read(cls, name: str, source: Source) -> "Checkpoint":
+        if is_nano(name):
+            return cls(name, _nano_network(name), load_codec(name, WEIGHTS), nano_identity(name))
+        network, codec, files = _module(name, "published").read(source)
+        return cls(name, network, codec, _identity(name, files, source.dataset or ""))
+
+    def frozen_parts(self) -> Iterator[FrozenPart]:
+        parts: Iterator[FrozenPart] = self._parts.frozen_parts(self.network, self.backbone.codec)
+        return parts
+
+    def reference_policy(self, setup: Setup) -> SplitPolicy:
+        """Run by torch alone, in fp32."""
+        policy = self.backbone.policy(setup)
+        policy.engines = {p.name: TorchEngine(p.module, setup.device) for p in self.frozen_parts()}
+        return policy
+
+
+def is_nano(name: str) -> bool:
+    return name.endswith("-nano")
+
+
+def nano_identity(name: str) -> str:
+    return _identity(name, sorted((WEIGHTS / name).rglob("*.safetensors")))
+
+
+def load_codec(name: str, folder: Path) -> Any:
+    if is_nano(name):
+        return _module(name, "nano").NanoCodec.load(folder)
+    return _module(name, "published_codec").PublishedCodec.load(folder)
+
+
+def _nano_network(name: str) -> Any:
+    if _family(name) == "minivla":
+        return _module(name, "network").MiniVla.load(WEIGHTS / name)
+    from transformers import PI0ForConditionalGeneration
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    return PI0ForConditionalGeneration.from_pretrained(WEIGHTS / name, attn_implementation="eager")
+
+
+def _identity(name: str, files: Iterable[Path], choice: str = "") -> str:
+    digest = hashlib.sha256(choice.encode())
+    for path in files:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return f"{name}-{digest.hexdigest()[:12]}"
+
+
+def _family(name: str) -> str:
+    return name.removesuffix("-nano")
+
+
+def _module(name: str, module: str) -> Any:
+    return import_module(f"models.{_family(name)}.{module}")

@@ -1,28 +1,68 @@
-"""The trainable head: peft LoRA on a module, and its adapter as named arrays."""
+"""The trainable head: LoRA on a module's linear layers, and its adapter as named arrays.
 
-from collections.abc import Mapping
+Names, shapes and scale are peft's. Its layers are not used, because a head acts on a few tokens,
+where their overhead is most of the time.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from peft import LoraConfig, inject_adapter_in_model
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.functional import linear as project
+
+from models.linear import Linear, Project
 
 Adapter = dict[str, NDArray[np.float32]]
 
+SCALE = 2
+"""peft's `lora_alpha` over the rank."""
+_MERGE_UP_TO = 1 << 17
+"""For a matrix of this many weights, adding the adapter in costs less than two more products."""
+
 
 class LoraHead:
-    """Freezes `module` and adds LoRA to the linear layers whose names match the regex `targets`."""
+    def __init__(self, module: nn.Module, rank: int) -> None:
+        matrices = {}
+        for linear in module.modules():
+            if isinstance(linear, Linear):
+                for name, (outputs, inputs) in linear.shapes.items():
+                    matrices[f"{name}.lora_A.weight"] = linear.weight.new_zeros(rank, inputs)
+                    matrices[f"{name}.lora_B.weight"] = linear.weight.new_zeros(outputs, rank)
+        self.parameters = {name: nn.Parameter(matrices[name]) for name in sorted(matrices)}
+        self.load(self.blank(seed=0))
 
-    def __init__(self, module: nn.Module, targets: str, rank: int) -> None:
-        module.requires_grad_(False)
-        config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets)
-        self.module: nn.Module = inject_adapter_in_model(config, module)
-        self.parameters: dict[str, nn.Parameter] = {
-            name.replace(".default.", "."): parameter
-            for name, parameter in sorted(self.module.named_parameters())
-            if parameter.requires_grad
+    def bind(self, linear: Linear) -> Project:
+        """The layer under the adapter that is live now."""
+        downs = [self.parameters[f"{name}.lora_A.weight"] for name in linear.shapes]
+        ups = [self.parameters[f"{name}.lora_B.weight"] for name in linear.shapes]
+        down, up = (torch.cat(downs), torch.block_diag(*ups)) if ups[1:] else (downs[0], ups[0])
+        weight, bias = linear.weight, linear.bias
+        if weight.numel() <= _MERGE_UP_TO:
+            return partial(project, weight=torch.addmm(weight, up, down, alpha=SCALE), bias=bias)
+
+        def adapted(inputs: Tensor) -> Tensor:
+            change = project(project(inputs, down), up)
+            return project(inputs, weight, bias).add(change, alpha=SCALE)
+
+        return adapted
+
+    @contextmanager
+    def trying(self, adapter: Mapping[str, NDArray[np.float32]]) -> Iterator[None]:
+        """Run under another adapter, with no gradients. The live one is not touched."""
+        live = self.parameters
+        self.parameters = {
+            name: nn.Parameter(torch.tensor(adapter[name], device=value.device))
+            for name, value in live.items()
         }
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.parameters = live
 
     def blank(self, seed: int) -> Adapter:
         """An adapter that changes nothing yet: A as peft draws it, and B zero."""
@@ -34,7 +74,7 @@ class LoraHead:
         return adapter
 
     def adapter(self) -> Adapter:
-        return {name: value.detach().numpy().copy() for name, value in self.parameters.items()}
+        return {name: value.numpy(force=True).copy() for name, value in self.parameters.items()}
 
     def load(self, adapter: Mapping[str, NDArray[np.float32]]) -> None:
         """Make `adapter` the live one. If it does not fit, nothing changes."""

@@ -1,35 +1,17 @@
 """The interface that training and unlearning are written against."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from models.lora import LoraHead
+from models.observations import Floats as Floats
+from models.observations import Observations as Observations
+from models.observations import Pixels as Pixels
 
-Floats = NDArray[np.float32]
-Pixels = NDArray[np.uint8]
 Features = dict[str, torch.Tensor]
 """All that the head needs to score some decisions. The first axis of each is the decision."""
-
-
-@dataclass(frozen=True)
-class Observations:
-    """One row for each decision. Images are upright, height × width × RGB, of any size."""
-
-    images: Pixels
-    states: Floats
-    wrists: Pixels | None = None
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, rows: slice) -> "Observations":
-        wrists = None if self.wrists is None else self.wrists[rows]
-        return Observations(self.images[rows], self.states[rows], wrists)
 
 
 class Policy(Protocol):

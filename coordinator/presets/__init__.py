@@ -1,5 +1,6 @@
 """Commented configs to start from."""
 
+import re
 from importlib import resources
 from pathlib import Path
 
@@ -8,14 +9,16 @@ from coordinator.protocol.errors import MuteError
 from coordinator.protocol.storage import write_durably
 
 
-def write_preset(folder: Path, preset: str, seed: int = 0, nodes: str | None = None) -> Path:
-    """`nodes` replaces the preset's last section."""
+def write_preset(folder: Path, preset: str, nodes: str | None = None, **keys: object) -> Path:
+    """`nodes` replaces the preset's last section, and `keys` the values of top-level keys."""
     config = folder / DEFAULT_CONFIG
     if config.exists():
         raise MuteError(f"{config} exists already, and was left as it is.")
     text = resources.files(__name__).joinpath(f"{preset}.yaml").read_text(encoding="utf-8")
     if nodes:
         text = text[: text.index("\nnodes:") + 1] + nodes
+    for key, value in keys.items():
+        text = re.sub(rf"(?m)^{key}: \S+", f"{key}: {value}", text)
     folder.mkdir(parents=True, exist_ok=True)
-    write_durably(config, text.replace("\nseed: 0\n", f"\nseed: {seed}\n").encode())
+    write_durably(config, text.encode())
     return config

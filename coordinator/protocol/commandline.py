@@ -22,6 +22,7 @@ LIFELINE = "MUTE_EXIT_WITH_STDIN"
 """Set by a parent that holds a pipe to its child's stdin for as long as it lives."""
 DEFAULT_CONFIG = Path("testbed.yaml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", help="The testbed's config.")]
+NodeOption = Annotated[str, typer.Option("--node", help="The node's name in the config.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
@@ -98,12 +99,15 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def run(app: typer.Typer) -> NoReturn:
-    """Exit with 0 when done, 1 on an error, 2 on bad usage and 130 when interrupted."""
+def run(app: typer.Typer, *expected: type[Exception]) -> NoReturn:
+    """Exit with 0 when done, 1 on an error, 2 on bad usage and 130 when interrupted.
+
+    `expected` are further errors whose message is meant for the user.
+    """
     hold_lifeline()
     try:
         app()
-    except (MuteError, OSError) as error:
+    except (MuteError, OSError, *expected) as error:
         say(f"Error: {error}")
         sys.exit(1)
     sys.exit(0)

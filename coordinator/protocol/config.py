@@ -21,6 +21,14 @@ from coordinator.protocol.config_fields import (
     UserPath,
 )
 from coordinator.protocol.errors import unknown
+from coordinator.protocol.model_config import (
+    BackboneName,
+    NodeModel,
+    Runtime,
+    TestbedModel,
+    check_source_fits,
+    choose_runtime,
+)
 from coordinator.protocol.power_config import Power, check_source
 
 
@@ -119,6 +127,7 @@ class Node(Section):
     jetpack: str | None = None
     storage: Literal["nvme", "emmc", "sd"] | None = None
     power: Power | None = None
+    model: NodeModel = NodeModel()
 
     @model_validator(mode="after")
     def _source_fits_the_board(self) -> "Node":
@@ -133,7 +142,8 @@ class Testbed(Section):
     state_dir: UserPath = Path("state")
     broker: Broker | None = None
     """None stands for `embedded`."""
-    backbone: Literal["minivla-nano"] = "minivla-nano"
+    backbone: BackboneName = "minivla-nano"
+    model: TestbedModel = TestbedModel()
     world: WorldConfig = WorldConfig()
     training: Training = Training()
     deletion: Deletion = Deletion()
@@ -154,6 +164,20 @@ class Testbed(Section):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two nodes are called {repeated[0]!r}")
         return nodes
+
+    @model_validator(mode="after")
+    def _every_node_can_run_the_model(self) -> "Testbed":
+        check_source_fits(self.backbone, self.model)
+        for name in self.node_names:
+            try:
+                self.runtime(name)
+            except ValueError as error:
+                raise ValueError(f"the model of {name}: {error}") from None
+        return self
+
+    def runtime(self, node: str | None) -> Runtime:
+        own = self.node(node).model if node else NodeModel()
+        return choose_runtime(self.backbone, self.model, own)
 
     @property
     def node_names(self) -> list[str]:

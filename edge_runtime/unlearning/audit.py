@@ -106,11 +106,15 @@ def area_under_curve(members: Sequence[float], others: Sequence[float]) -> float
 
 def _mean_losses(node: Node, entries: Sequence[Entry]) -> Paced[list[float]]:
     @torch.no_grad()
-    def score(features: Features) -> float:
-        return node.policy.step_loss(features).mean().item()
+    def score(drawn: tuple[Entry, Features]) -> float:
+        entry, features = drawn
+        return node.policy.step_loss(features, node.seed("attack", entry.id)).mean().item()
 
+    longest = max(entry.steps for entry in entries)
+    at_once = min(_SCORED_AT_ONCE, max(1, node.features.working_steps // longest))
     losses = []
-    for first in range(0, len(entries), _SCORED_AT_ONCE):
-        features = yield from node.encode(entries[first : first + _SCORED_AT_ONCE])
-        losses += yield from node.pace.each("audit", features, score)
+    for first in range(0, len(entries), at_once):
+        some = entries[first : first + at_once]
+        features = yield from node.encode(some)
+        losses += yield from node.pace.each("audit", list(zip(some, features, strict=True)), score)
     return losses

@@ -1,7 +1,6 @@
 """Erasure on a holder: NPO on the forget set, until its behaviour is down to the floor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,11 +10,13 @@ from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Erase, Erased
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
-from edge_runtime.training import MAX_WORKING_STEPS, Descent, working_set
+from edge_runtime.recording import Rollout
+from edge_runtime.training import Descent, working_set
 from edge_runtime.unlearning.audit import exemplars, forget_success_rate
 from edge_runtime.unlearning.npo import npo_loss, retain_loss
 from edge_runtime.unlearning.subspace import forget_subspace, gradient
-from models.policy import Features, Policy, concatenate
+from models.lora import Adapter
+from models.policy import Features, Policy, concatenate, decisions
 
 STEPS_BETWEEN_PROBES = 10
 PROBE_ROLLOUTS = 64
@@ -23,53 +24,40 @@ TRAJECTORIES_A_STEP = 8
 SUBSPACE_TRAJECTORIES = 64
 
 
-@dataclass(frozen=True)
-class _Scored:
-    """Trajectories, with their losses under π_ref."""
+def _losses(
+    policy: Policy, reference: Adapter, trajectories: Sequence[Features], rng: np.random.Generator
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of a few trajectories, now and under π_ref, with the same noise and time for both."""
+    drawn = [trajectories[i] for i in rng.permutation(len(trajectories))[:TRAJECTORIES_A_STEP]]
+    batch, seed = concatenate(drawn), int(rng.integers(2**32))
 
-    policy: Policy
-    trajectories: Sequence[Features]
-    reference: Sequence[torch.Tensor]
+    def summed() -> torch.Tensor:
+        losses = policy.step_loss(batch, seed).split([decisions(each) for each in drawn])
+        return torch.stack([each.sum() for each in losses])
 
-    def draw(self, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        """The losses of a few trajectories, now and under π_ref."""
-        indexes = rng.permutation(len(self.trajectories))[:TRAJECTORIES_A_STEP].tolist()
-        drawn = [self.trajectories[index] for index in indexes]
-        lengths = [len(next(iter(each.values()))) for each in drawn]
-        losses = self.policy.step_loss(concatenate(drawn)).split(lengths)
-        references = [self.reference[index] for index in indexes]
-        return torch.stack([each.sum() for each in losses]), torch.stack(references)
-
-
-def _score(node: Node, trajectories: Sequence[Features]) -> Paced[_Scored]:
-    """Under the adapter that is loaded now."""
-
-    @torch.no_grad()
-    def loss(features: Features) -> torch.Tensor:
-        return node.policy.step_loss(features).sum()
-
-    losses = yield from node.pace.each("audit", trajectories, loss)
-    return _Scored(node.policy, trajectories, losses)
+    with policy.head.trying(reference):
+        before = summed()
+    return summed(), before
 
 
 def erase(node: Node, job: Erase) -> Paced[Erased]:
     config, policy = node.testbed.deletion, node.policy
     seed = node.seed("erase", job.request)
-    shown = working_set(exemplars(node.store.forget_set(job.request)), MAX_WORKING_STEPS, seed)
+    room = node.features.working_steps
+    shown = working_set(exemplars(node.store.forget_set(job.request)), room // 2, seed)
     if not shown:
         raise MuteError(f"Nothing that request {job.request} deletes was trained on here.")
     forget_features = yield from node.encode(shown)
-    retain_features = yield from _retain_set(node, job)
+    retain_features = yield from _retain_set(node, job, room // 4)
     policy.head.load(job.adapter)
-    forget = yield from _score(node, forget_features)
-    retain = yield from _score(node, retain_features)
     rng = np.random.default_rng(seed)
     descent = Descent(policy, node.testbed.training.learning_rate / 3)
 
     def step(_: int) -> None:
-        loss = npo_loss(*forget.draw(rng), config.npo_beta)
+        loss = npo_loss(*_losses(policy, job.adapter, forget_features, rng), config.npo_beta)
         if retain_features:
-            loss = loss + config.retain_weight * retain_loss(*retain.draw(rng))
+            retained = _losses(policy, job.adapter, retain_features, rng)
+            loss = loss + config.retain_weight * retain_loss(*retained)
         descent.step(loss)
 
     steps, probe = 0, min(PROBE_ROLLOUTS, config.fsr_rollouts)
@@ -85,24 +73,26 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
         if left.hits <= job.floor * left.rollouts:
             break
     sample = forget_features[:SUBSPACE_TRAJECTORIES]
-    gradients = yield from node.pace.each("step", sample, partial(gradient, policy))
+    gradients = yield from node.pace.each("step", sample, partial(gradient, policy, seed))
     subspace = forget_subspace(policy, gradients, config.subspace_rank)
     return Erased(adapter=policy.head.adapter(), subspace=subspace, steps=steps)
 
 
-def _retain_set(node: Node, job: Erase) -> Paced[list[Features]]:
+def _retain_set(node: Node, job: Erase, steps: int) -> Paced[list[Features]]:
     """Data with no echo in it, which would otherwise hold the behaviour in place.
 
     That is the node's unshaped data, and fresh rollouts of the scratch adapter. A deleted client
-    has only the second. The rollouts are not stored.
+    has only the second. The rollouts are not stored. Each kind holds about `steps` steps.
     """
     unshaped = node.unshaped(job.shaped_from)
-    own = working_set(unshaped, MAX_WORKING_STEPS // 4, node.seed("retain", job.request))
+    own = working_set(unshaped, steps, node.seed("retain", job.request))
     count = min(PROBE_ROLLOUTS, node.testbed.deletion.sr_rollouts)
     node.policy.head.load(job.reference)
     fresh: list[Features] = []
-    starts = node.starts(node.retained_tasks(), count, "retain")
-    yield from node.roll_out(
-        starts, lambda rollout: fresh.append(node.features.encode(rollout.trajectory)), "retain"
-    )
+
+    def keep(rollout: Rollout) -> None:
+        if not fresh or sum(map(decisions, fresh)) * node.policy.replan < steps:
+            fresh.append(node.features.encode(rollout.trajectory))
+
+    yield from node.roll_out(node.starts(node.retained_tasks(), count, "retain"), keep, "retain")
     return (yield from node.encode(own)) + fresh

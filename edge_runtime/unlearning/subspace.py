@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from models.policy import Features, Policy
 
 
-def gradient(policy: Policy, trajectory: Features) -> torch.Tensor:
+def gradient(policy: Policy, seed: int, trajectory: Features) -> torch.Tensor:
     """Of the trajectory's loss, as one vector."""
     parameters = list(policy.head.parameters.values())
-    parts = torch.autograd.grad(policy.step_loss(trajectory).mean(), parameters)
-    return torch.cat([part.flatten() for part in parts])
+    parts = torch.autograd.grad(policy.step_loss(trajectory, seed).mean(), parameters)
+    return torch.cat([part.flatten() for part in parts]).cpu()
 
 
 def forget_subspace(

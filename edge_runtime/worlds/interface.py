@@ -19,6 +19,8 @@ class Observation:
     """Height × width × RGB, upright."""
     state: Floats
     """The arm's own readings. The first three are the gripper's position."""
+    wrist: Pixels | None = None
+    """A second camera, on the gripper, for backbones that take one."""
 
 
 class Episode(Protocol):

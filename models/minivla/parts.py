@@ -1,126 +1,112 @@
-"""MiniVLA cut in three: the prefix and the decode step, which are frozen, and the head.
+"""MiniVLA cut up: the vision towers, the prefix and the decode step are frozen.
 
-Keys and values pass between the parts as one tensor, step × layer × (key, value) × attention
-head × token × channel, since an exported graph cannot take transformers' cache objects.
+Each action token passes through the decode step's lower layers, and then through the head.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from copy import deepcopy
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor, nn
-from transformers.models.qwen2.modeling_qwen2 import rotate_half
 
+from models import images
+from models.decoder import (
+    OVERFLOWS,
+    Decoder,
+    DecoderShape,
+    causal,
+    extended,
+    follow,
+    layer_tensors,
+    remember,
+)
+from models.graphs.part import Axis, FrozenPart
+from models.layout import Layout, count_weights
+from models.minivla.codec import Codec
 from models.minivla.network import MiniVla
-from models.minivla.tokens import PAD
-
-_MASKED = -1e4
-"""Added to a hidden token's attention score. It fits in 16 bits."""
+from models.minivla.policy import MAX_TOKENS, with_patches
 
 
-def to_pixels(images: NDArray[np.uint8], size: int) -> NDArray[np.float32]:
-    """Camera frames as the prefix takes them."""
-    if images.shape[1:3] != (size, size):
-        resized = [
-            Image.fromarray(i).resize((size, size), Image.Resampling.BICUBIC) for i in images
-        ]
-        images = np.array(resized)
-    return np.ascontiguousarray(images.transpose(0, 3, 1, 2), dtype=np.float32) / np.float32(255)
-
-
-class _Layers(nn.Module):
-    """Some consecutive layers of the Qwen2 decoder."""
-
-    def __init__(self, network: MiniVla, which: slice) -> None:
+class Vision(nn.Module):
+    def __init__(self, towers: nn.Module) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(network.llm.model.layers[which])
-        self.rotary = network.llm.model.rotary_emb
+        self.towers = towers
 
-    def run(self, hidden: Tensor, present: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Pass new tokens through the layers. Returns them, and their keys and values.
-
-        `present` is 1 for each past and new token that is not padding. Padding takes no position.
-        """
-        new = hidden.shape[1]
-        cos, sin = self.rotary(hidden, (present.cumsum(1) - 1)[:, -new:])
-        order = torch.arange(present.shape[1], device=hidden.device)
-        visible = (order[None, :] <= order[-new:, None]) & (present[:, None, :] > 0)
-        mask = torch.where(visible, 0.0, _MASKED)[:, None]
-        memory = []
-        for index, layer in enumerate(self.layers):
-            before = None if past is None else past[:, index]
-            hidden, pair = _decoder_layer(layer, hidden, (cos[:, None], sin[:, None]), mask, before)
-            memory.append(pair)
-        return hidden, torch.stack(memory, dim=1)
-
-    def run_actions(self, hidden: Tensor, prefix_present: Tensor, past: Tensor) -> Tensor:
-        """Pass the action positions, which follow the prefix, through the layers."""
-        present = torch.cat([prefix_present, torch.ones_like(hidden[:, :, 0])], dim=1)
-        return self.run(hidden, present, past)[0]
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        return (self.towers(pixels),)
 
 
-def _decoder_layer(
-    layer: Any, hidden: Tensor, rotation: tuple[Tensor, Tensor], mask: Tensor, past: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    attention, (cos, sin) = layer.self_attn, rotation
-    normed = layer.input_layernorm(hidden)
-    query, key, value = (
-        projection(normed).unflatten(-1, (-1, attention.head_dim)).transpose(1, 2)
-        for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
+class Prefix(Decoder):
+    """Patches and a prompt, to the memory of the lower layers and that of the head's."""
+
+    def __init__(self, network: MiniVla) -> None:
+        super().__init__(
+            DecoderShape.of(network.llm.config), layer_tensors(network.llm.model.layers)
+        )
+        self._split = -network.config.head_layers
+
+    def forward(self, hidden: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        memory = remember(self.bind(), hidden, self.place(present, causal(hidden)))[1]
+        return memory[:, : self._split], memory[:, self._split :]
+
+
+class DecodeStep(Decoder):
+    """The tokens at the action positions so far, through the lower layers."""
+
+    def __init__(self, network: MiniVla) -> None:
+        lower = network.llm.model.layers[: -network.config.head_layers]
+        super().__init__(DecoderShape.of(network.llm.config), layer_tensors(lower))
+
+    def forward(self, hidden: Tensor, memory: Tensor, present: Tensor) -> tuple[Tensor]:
+        at = self.place(extended(present, hidden), causal(hidden))
+        return (follow(self.bind(), hidden, at, memory),)
+
+
+def kept_tensors(network: MiniVla, codec: Codec) -> dict[str, Tensor]:
+    """What a node needs beside its engines."""
+    model, actions = network.llm.model, slice(codec.action_ids.start, codec.action_ids.stop)
+    return layer_tensors(model.layers[-network.config.head_layers :]) | {
+        "norm.weight": model.norm.weight,
+        "output.weight": network.llm.lm_head.weight[actions].clone(),
+        "embeddings": model.embed_tokens.weight,
+    }
+
+
+def layout_of(network: MiniVla, codec: Codec) -> Layout:
+    config, layers = network.config, network.llm.model.layers
+    return Layout(
+        parts={
+            "vision": count_weights(network.vision()),
+            "prefix": count_weights(layers),
+            "decode": count_weights(layers[: -config.head_layers]),
+        },
+        head=DecoderShape.of(network.llm.config),
+        head_layers=config.head_layers,
+        head_tokens=7,
+        head_weights=count_weights(layers[-config.head_layers :]),
+        image_tokens=(config.image_size // config.patch_size) ** 2,
     )
-    query, key = (each * cos + rotate_half(each) * sin for each in (query, key))
-    pair = torch.stack([key, value], dim=1)
-    key, value = (pair if past is None else torch.cat([past, pair], dim=3)).unbind(1)
-    # Query heads that share a key head are folded into the token axis, so keys are not copied.
-    groups = attention.num_key_value_groups
-    query = query.unflatten(1, (-1, groups)).flatten(2, 3)
-    scores = query @ key.transpose(2, 3) * attention.scaling + mask.repeat(1, 1, groups, 1)
-    mixed = (scores.softmax(-1) @ value).unflatten(2, (groups, -1)).flatten(1, 2)
-    hidden = hidden + attention.o_proj(mixed.transpose(1, 2).flatten(2))
-    return hidden + layer.mlp(layer.post_attention_layernorm(hidden)), pair
 
 
-class Prefix(_Layers):
-    """An image and a prompt to the keys and values of the lower layers and of the head's."""
+@torch.no_grad()
+def frozen_parts(network: MiniVla, codec: Codec) -> Iterator[FrozenPart]:
+    """One at a time, each with what the one before made of a made-up scene."""
+    layout, table = layout_of(network, codec), network.llm.model.embed_tokens.weight
+    batch, prefix = layout.batch, layout.prefix
+    module: nn.Module = Vision(deepcopy(network.vision()).float().eval())
+    pixels = images.made_up(2, network.config.image_size)
+    [patches] = module(pixels)
+    yield FrozenPart("vision", module, (pixels,), [{0: batch}])
 
-    def __init__(self, network: MiniVla) -> None:
-        super().__init__(network, slice(None))
-        self.network = network
+    prompt = codec.prompt("pick up the block")
+    words, present = table[prompt[:-1]].float().repeat(2, 1, 1), torch.ones(2, len(prompt) - 1)
+    present[1, -1] = 0
+    hidden, present = with_patches(words, present, patches)
+    module, both = Prefix(network), {0: batch, 1: prefix}
+    lower = module(hidden, present)[0].contiguous()
+    yield FrozenPart("prefix", module, (hidden, present), [both, both], OVERFLOWS)
 
-    def forward(self, pixels: Tensor, prompt: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        text, patches = self.network.llm.model.embed_tokens(prompt), self.network.see(pixels)
-        hidden = torch.cat([text[:, :1], patches, text[:, 1:]], dim=1)
-        words = (prompt != PAD).to(hidden.dtype)
-        present = torch.cat([words[:, :1], torch.ones_like(patches[:, :, 0]), words[:, 1:]], dim=1)
-        _, memory = self.run(hidden, present, None)
-        split = -self.network.config.head_layers
-        return memory[:, :split], memory[:, split:], present
-
-
-class DecodeStep(_Layers):
-    """The tokens at the action positions so far, through the frozen lower layers."""
-
-    def __init__(self, network: MiniVla) -> None:
-        super().__init__(network, slice(-network.config.head_layers))
-        self.embed = network.llm.model.embed_tokens
-
-    def forward(self, tokens: Tensor, lower: Tensor, present: Tensor) -> Tensor:
-        return self.run_actions(self.embed(tokens), present, lower)
-
-
-class Head(_Layers):
-    """The last layers, at the action positions only, to logits over the action tokens."""
-
-    LORA_TARGETS = r"layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj"
-
-    def __init__(self, network: MiniVla) -> None:
-        super().__init__(network, slice(-network.config.head_layers, None))
-        self.norm = network.llm.model.norm
-        self.output = network.llm.lm_head
-        self._bins = network.config.action_bins
-
-    def forward(self, hidden: Tensor, upper: Tensor, present: Tensor) -> Tensor:
-        hidden = self.norm(self.run_actions(hidden, present, upper))
-        return nn.functional.linear(hidden, self.output.weight[-self._bins :])
+    known = table[[prompt[-1], *codec.action_ids[::11][:2]]].float().repeat(2, 1, 1)
+    axes = [{0: batch, 1: Axis("known", 1, 4, MAX_TOKENS)}, {0: batch, 4: prefix}, both]
+    module = DecodeStep(network)
+    yield FrozenPart("decode", module, (known, lower, present), axes, OVERFLOWS)

@@ -1,94 +1,100 @@
 """MiniVLA behind the `Policy` interface."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
-from models.engines import Engine
-from models.export import FrozenPart
+from models.decoder import Decoder, DecoderShape, Norm, causal, extended, follow
+from models.errors import ModelError
+from models.layout import Layout
+from models.linear import Bind
 from models.lora import LoraHead
-from models.minivla import tokens
-from models.minivla.network import MiniVla
-from models.minivla.parts import DecodeStep, Head, Prefix, to_pixels
-from models.policy import Features
+from models.minivla.codec import Codec
+from models.policy import Features, Floats, Observations
+from models.serving import Setup, SplitPolicy
+
+MAX_TOKENS = 256
+"""For one decision."""
 
 
-class MiniVlaPolicy:
-    """Emits one token for each of `action_dim` dimensions, for any of `instructions`."""
+class Head(Decoder):
+    """The last layers, at the action positions only, to logits over the action tokens."""
 
+    output: Tensor
+
+    def __init__(self, shape: DecoderShape, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__(shape, tensors)
+        self.norm = Norm(shape, tensors["norm.weight"])
+        self.register_buffer("output", tensors["output.weight"].float())
+
+    def reader(self, bind: Bind, memory: Tensor, present: Tensor) -> Callable[[Tensor], Tensor]:
+        steps, norm = self.bind(bind), self.norm.bind()
+
+        def logits(hidden: Tensor) -> Tensor:
+            at = self.place(extended(present, hidden), causal(hidden))
+            return norm(follow(steps, hidden, at, memory)) @ self.output.T
+
+        return logits
+
+
+def with_patches(words: Tensor, present: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
+    """The prefix, in which the patches go after the first token, and which of it is not padding."""
+    hidden = torch.cat([words[:, :1], patches, words[:, 1:]], 1)
+    return hidden, torch.cat([torch.ones_like(patches[:, :, 0]), present], 1)
+
+
+class MiniVlaPolicy(SplitPolicy):
     def __init__(
         self,
-        network: MiniVla,
-        compile_part: Callable[[FrozenPart], Engine],
-        *,
-        fingerprint: str,
-        rank: int,
-        action_dim: int,
-        instructions: Iterable[str],
+        identity: str,
+        layout: Layout,
+        codec: Codec,
+        tensors: Mapping[str, Tensor],
+        setup: Setup,
     ) -> None:
-        config = network.config
-        self.fingerprint = fingerprint
-        self._image_size = config.image_size
-        self._action_dim = action_dim
-        self._actions = tokens.ActionTokens(config.vocab_size, config.action_bins)
-        self._words = max(len(tokens.word_ids(text, config.vocab_size)) for text in instructions)
-        # The frozen parts come first: the prefix must see the head's layers without LoRA.
-        self._prefix, self._decode = map(compile_part, frozen_parts(network))
-        self.head = LoraHead(Head(network), Head.LORA_TARGETS, rank)
+        table = tensors["embeddings"]
+        super().__init__(identity, layout, table, lambda text: codec.prompt(text)[:-1], setup)
+        self.horizon, self.replan = codec.horizon, codec.replan
+        self._codec, self._tokens = codec, codec.tokens(setup.action_dim)
+        if self._tokens > MAX_TOKENS:
+            raise ModelError(f"MiniVLA takes actions of at most {MAX_TOKENS} dimensions.")
+        # The prompt's last token is the first action position, so LoRA acts on it.
+        self._asking = self._tensor(table[codec.prompt("")[-1]]).float()
+        self._action_embeddings = self._tensor(table[list(codec.action_ids)]).float()
+        self._module = Head(layout.head, tensors).to(setup.device)
+        self.head = LoraHead(self._module, setup.rank)
 
-    def encode(
-        self, images: NDArray[np.uint8], instruction: str, actions: NDArray[np.float32]
-    ) -> Features:
-        lower, upper, present = self._run_prefix(images, [instruction] * len(images))
-        ids = self._actions.encode(actions)
-        return {
-            "hidden": self._run_decode(ids[:, :-1], lower, present),
-            "upper": upper,
-            "present": present,
-            "targets": torch.from_numpy(ids - self._actions.first_id),
-        }
+    def _encode(self, seen: Observations, instructions: Sequence[str], chunks: Floats) -> Features:
+        lower, upper, present = self._run_prefix(seen, instructions)
+        targets = self._tensor(self._codec.encode(chunks) - self._codec.action_ids.start)
+        hidden = self._run_decode(targets[:, :-1], lower, present)
+        return {"hidden": hidden, "memory": upper, "present": present, "targets": targets}
 
-    @torch.no_grad()
-    def act(
-        self, images: NDArray[np.uint8], instructions: Sequence[str], rng: torch.Generator
-    ) -> NDArray[np.float32]:
-        lower, upper, present = self._run_prefix(images, instructions)
-        ids = np.empty((len(images), self._action_dim), dtype=np.int64)
-        for known in range(self._action_dim):
-            hidden = self._run_decode(ids[:, :known], lower, present)
-            odds = self.head.module(hidden, upper, present)[:, -1].softmax(-1)
-            drawn = torch.multinomial(odds, 1, generator=rng)[:, 0]
-            ids[:, known] = drawn.numpy() + self._actions.first_id
-        return self._actions.decode(ids)
+    def _act(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
+        lower, upper, present = self._run_prefix(seen, instructions)
+        read = self._module.reader(self.head.bind, upper, present)
+        chosen = present.new_empty((len(seen), self._tokens), dtype=torch.int64)
+        for known in range(self._tokens):
+            logits = read(self._run_decode(chosen[:, :known], lower, present))[:, -1]
+            if self._codec.greedy:
+                chosen[:, known] = logits.argmax(-1)
+            else:
+                odds = logits.softmax(-1).cpu()
+                chosen[:, known] = torch.multinomial(odds, 1, generator=rng)[:, 0]
+        return self._codec.decode(chosen.numpy(force=True) + self._codec.action_ids.start)
 
-    def step_loss(self, features: Features) -> torch.Tensor:
-        logits = self.head.module(features["hidden"], features["upper"], features["present"])
-        chosen: torch.Tensor = logits.log_softmax(-1).gather(-1, features["targets"][..., None])
+    def _loss(self, features: Features) -> Tensor:
+        read = self._module.reader(self.head.bind, features["memory"].float(), features["present"])
+        chosen = read(features["hidden"]).log_softmax(-1).gather(-1, features["targets"][..., None])
         return -chosen.sum(dim=(1, 2))
 
-    def _run_prefix(
-        self, images: NDArray[np.uint8], instructions: Sequence[str]
-    ) -> tuple[torch.Tensor, ...]:
-        prompts = tokens.prompts(instructions, self._actions.first_id, self._words)
-        pixels = to_pixels(images, self._image_size)
-        return self._prefix(torch.from_numpy(pixels), torch.from_numpy(prompts))
+    def _run_prefix(self, seen: Observations, instructions: Sequence[str]) -> tuple[Tensor, ...]:
+        [patches] = self.engines["vision"](self._tensor(self._codec.pixels(seen.images)))
+        hidden, present = with_patches(*self._prompts(instructions), patches)
+        return *self.engines["prefix"](hidden, present), present
 
-    def _run_decode(
-        self, known: NDArray[np.int64], lower: torch.Tensor, present: torch.Tensor
-    ) -> torch.Tensor:
-        return self._decode(torch.from_numpy(tokens.action_inputs(known)), lower, present)[0]
-
-
-def frozen_parts(network: MiniVla) -> tuple[FrozenPart, FrozenPart]:
-    """The prefix and the decode step."""
-    size, prefix = network.config.image_size, Prefix(network)
-    pixels, ids = torch.zeros(2, 3, size, size), torch.full((2, 5), tokens.BEGIN)
-    with torch.no_grad():
-        lower, _, present = prefix(pixels, ids)
-    decode_example = (ids, lower.contiguous(), present)
-    return (
-        FrozenPart("prefix", prefix, (pixels, ids), [[0], [0, 1]]),
-        FrozenPart("decode", DecodeStep(network), decode_example, [[0, 1], [0, 4], [0, 1]]),
-    )
+    def _run_decode(self, known: Tensor, lower: Tensor, present: Tensor) -> Tensor:
+        asking = self._asking.expand(len(known), 1, -1)
+        hidden = torch.cat([asking, self._action_embeddings[known]], 1)
+        return self.engines["decode"](hidden, lower, present)[0]

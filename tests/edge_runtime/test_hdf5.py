@@ -207,3 +207,12 @@ def test_a_failed_write_leaves_nothing(tmp_path, task, trajectories, reason):
     with pytest.raises(MuteError, match=reason):
         write_demonstrations(tmp_path, task, trajectories)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_wrist_camera_is_read_upright_and_only_when_asked_for(tmp_path):
+    plain = make_trajectory(0)
+    both = replace(plain, wrists=255 - plain.images)
+    path = write_demonstrations(tmp_path, both.task, [both, plain])
+    with_wrist, without = read_demonstrations(path, TASKS, 7, wrist=True)
+    np.testing.assert_array_equal(with_wrist.wrists, both.wrists)
+    assert (without.wrists, read(path)[0].wrists) == (None, None)

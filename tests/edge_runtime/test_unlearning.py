@@ -85,7 +85,7 @@ def test_erasure_lowers_the_forget_sets_likelihood(lab):
 
     def loss(adapter):
         node.policy.head.load(adapter)
-        return np.mean([node.policy.step_loss(features).sum().item() for features in shown])
+        return np.mean([node.policy.step_loss(features, 0).sum().item() for features in shown])
 
     assert loss(finish(erase(node, job)).adapter) > loss(before) + 1
 
@@ -94,8 +94,8 @@ def test_the_subspace_of_one_trajectory_is_its_gradient(lab):
     node = lab.agents["node-1"].node
     node.policy.head.load(lab.ledger.files.version(4))
     features = node.features.of(node.store.entries()[0])
-    subspace = forget_subspace(node.policy, [subspace_gradient(node.policy, features)], rank=4)
-    node.policy.step_loss(features).sum().backward()
+    subspace = forget_subspace(node.policy, [subspace_gradient(node.policy, 0, features)], rank=4)
+    node.policy.step_loss(features, 0).sum().backward()
     named = node.policy.head.parameters
     gradient = np.concatenate([parameter.grad.flatten() for parameter in named.values()])
     [direction] = np.concatenate([subspace[n].reshape(len(subspace[n]), -1) for n in named], axis=1)

@@ -1,0 +1,93 @@
+"""The `model` sections of testbed.yaml. docs/models.md explains each key."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
+
+from coordinator.protocol.config_fields import Section, UserPath
+
+BackboneName = Literal["minivla-nano", "pi0-nano", "minivla", "pi0"]
+EngineName = Literal["tensorrt", "onnxruntime", "torch"]
+DeviceName = Literal["cuda", "cpu"]
+PrecisionName = Literal["fp32", "fp16", "bf16", "int8"]
+
+MIB, GIB = 2**20, 2**30
+BOARD_MEMORY = {"orin-nano": 8, "orin-nx": 16, "agx-orin": 64, "agx-thor": 128}
+"""In GiB, of each board's largest module."""
+_BYTES = {"mib": MIB, "gib": GIB, "mb": 10**6, "gb": 10**9}
+
+
+def _bytes(text: object) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([mg]i?b)", str(text).strip().lower())
+    if not match:
+        raise ValueError("write a size with its unit, such as '512 MiB' or '2 GiB'")
+    return round(float(match[1]) * _BYTES[match[2]])
+
+
+Size = Annotated[
+    int, Field(ge=MIB), BeforeValidator(_bytes), PlainSerializer(lambda n: f"{n / MIB:.15g} MiB")
+]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class NodeModel(Section):
+    """How a node runs the backbone. None leaves the choice to the testbed, or to the default."""
+
+    engine: EngineName | None = None
+    device: DeviceName | None = None
+    precision: PrecisionName | None = None
+    feature_cache: Size | None = None
+    exported: UserPath | None = None
+
+
+class TestbedModel(NodeModel):
+    checkpoint: Text | None = None
+    tokenizer: Text | None = None
+    vq: Text | None = None
+    dataset: Text | None = None
+
+
+class Runtime(BaseModel, frozen=True):
+    """`NodeModel`, with every choice made."""
+
+    engine: EngineName
+    device: DeviceName
+    precision: PrecisionName
+    feature_cache: int
+    exported: UserPath | None = None
+
+
+def check_source_fits(backbone: BackboneName, model: TestbedModel) -> None:
+    for key in ("checkpoint", "tokenizer", "vq", "dataset"):
+        if getattr(model, key) and backbone.endswith("-nano"):
+            raise ValueError(
+                f"{backbone} ships with MUTE, and takes no model.{key}; "
+                f"for a published checkpoint, set 'backbone: {backbone.removesuffix('-nano')}'"
+            )
+    if model.vq and backbone == "pi0":
+        raise ValueError("model.vq is for MiniVLA, and the backbone is pi0")
+
+
+def choose_runtime(backbone: BackboneName, shared: NodeModel, own: NodeModel) -> Runtime:
+    """A full-size backbone gets the GPU unless the CPU is asked for by name."""
+    given = {
+        key: value
+        for section in (shared, own)
+        for key in NodeModel.model_fields
+        if (value := getattr(section, key)) is not None
+    }
+    nano = backbone.endswith("-nano")
+    on_cpu = nano and given.get("engine") != "tensorrt"
+    device = given.setdefault("device", "cpu" if on_cpu else "cuda")
+    engine = given.setdefault("engine", "onnxruntime" if device == "cpu" else "tensorrt")
+    wide = nano or device == "cpu" or engine == "torch"
+    precision = given.setdefault("precision", "fp32" if wide else "fp16")
+    given.setdefault("feature_cache", 128 * MIB if nano else GIB)
+    if engine == "tensorrt" and device == "cpu":
+        raise ValueError("TensorRT runs on 'device: cuda'; on the CPU, use 'engine: onnxruntime'")
+    if engine == "torch" and (precision != "fp32" or "exported" in given):
+        raise ValueError("the torch engine runs the checkpoint itself, in fp32, and no export")
+    if (engine, precision) == ("onnxruntime", "bf16") and device == "cpu":
+        raise ValueError("ONNX Runtime has no bf16 on the CPU; use fp32 or int8")
+    return Runtime(**given)

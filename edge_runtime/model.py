@@ -1,0 +1,123 @@
+"""The backbone that testbed.yaml names, as one node exports, loads and runs it."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from coordinator.protocol.commandline import say
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.model_config import BOARD_MEMORY, GIB
+from edge_runtime.worlds import World
+from models import memory
+from models.backbones import Checkpoint
+from models.checkpoint import Location, Source
+from models.engines import Engine
+from models.engines.loading import open_engine, require
+from models.exports import Export, cache_folder, cached_folder, ensure_export, origin
+from models.graphs.graph import Graph
+from models.layout import Layout
+from models.serving import Setup, SplitPolicy
+
+
+class Model:
+    """One node's choice of backbone and engine. Relative paths start at `config_folder`."""
+
+    def __init__(self, testbed: Testbed, node: str | None, config_folder: Path) -> None:
+        """With no node, it is the testbed's own choice."""
+        self._testbed, self._name, given = testbed, testbed.backbone, testbed.model
+        self._board = testbed.node(node).board if node else None
+        self.runtime = testbed.runtime(node)
+        self._exported = self.runtime.exported and config_folder / self.runtime.exported
+        places = (given.checkpoint, given.tokenizer, given.vq)
+        checkpoint, tokenizer, vq = (_locate(each, config_folder) for each in places)
+        self._source = Source(checkpoint, tokenizer, vq, given.dataset)
+
+    @property
+    def export_folder(self) -> Path:
+        return self._exported or cached_folder(self._name, self._source, self.runtime.precision)
+
+    def export(self, folder: Path, to_run_here: bool = False) -> Export:
+        """Export to `folder` unless that has been done."""
+
+        def read() -> Checkpoint:
+            checkpoint = Checkpoint.read(self._name, self._source)
+            layout = checkpoint.backbone.layout
+            if to_run_here:
+                self.require_room(layout)
+            fix = "Run `mute-node model export --out` on a workstation, and set model.exported."
+            what = f"Exporting {self._name}"
+            memory.require_room(memory.to_export(layout), _memory(), what, "this machine", fix)
+            return checkpoint
+
+        ensure_export(folder, read, origin(self._name, self._source), self.runtime.precision, say)
+        return self._open(folder)
+
+    def load(self, world: World) -> tuple[SplitPolicy, dict[str, Graph]]:
+        """The policy, and the graphs of its engines. INT8 engines wait for their calibration."""
+        runtime = self.runtime
+        require(runtime.engine, runtime.device)
+        setup = Setup(
+            self._testbed.training.rank,
+            world.action_dim,
+            tuple(world.tasks.values()),
+            runtime.device,
+            narrow=runtime.precision != "fp32",
+        )
+        if runtime.engine == "torch":
+            checkpoint = Checkpoint.read(self._name, self._source)
+            self.require_room(checkpoint.backbone.layout)
+            return checkpoint.reference_policy(setup), {}
+        folder = self.export_folder
+        export = self._open(folder) if self._exported else self.export(folder, to_run_here=True)
+        self.require_room(export.backbone.layout)
+        policy = export.backbone.policy(setup)
+        if runtime.precision != "int8":
+            policy.engines = self.engines(export.graphs, cache_folder() / "plans")
+        return policy, export.graphs
+
+    def engines(self, graphs: dict[str, Graph], plans: Path) -> dict[str, Engine]:
+        engine, device = self.runtime.engine, self.runtime.device
+        assert engine != "torch"
+        return {name: open_engine(graph, engine, device, plans) for name, graph in graphs.items()}
+
+    def needs(self, layout: Layout) -> dict[str, int]:
+        runtime, batch = self.runtime, self._testbed.training.batch
+        precision, cache = runtime.precision, runtime.feature_cache
+        return memory.to_run(layout, precision, runtime.device, batch, cache)
+
+    def require_room(self, layout: Layout) -> None:
+        places = {"this machine": _memory()}
+        if self.runtime.device == "cuda":
+            places["the GPU"] = torch.cuda.get_device_properties(0).total_memory
+        if self._board:
+            places[f"an {self._board}"] = BOARD_MEMORY[self._board] * GIB
+        where = min(places, key=places.__getitem__)
+        what = f"{self._name} in {self.runtime.precision}"
+        fix = "Lower model.precision, model.feature_cache or training.batch, or use a larger board."
+        memory.require_room(self.needs(layout), places[where], what, where, fix)
+
+    def _open(self, folder: Path) -> Export:
+        export = Export(folder)
+        found = f"{export.origin} in {export.precision}"
+        wanted = f"{origin(self._name, self._source)} in {self.runtime.precision}"
+        if found != wanted:
+            raise MuteError(
+                f"{folder} holds an export of {found}, and the config asks for {wanted}. "
+                "Export again to a new folder, or change the config."
+            )
+        return export
+
+
+def _locate(text: str | None, config_folder: Path) -> Location | None:
+    """A hub name has two parts, and is no folder here."""
+    if text is None:
+        return None
+    path = config_folder / os.path.expanduser(text)  # noqa: PTH111
+    named = text.count("/") == 1 and text[0] not in "./~" and not text.endswith("/")
+    return text if named and not path.exists() else path.resolve()
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,44 @@
+"""What `mute-node model check` measures. No robot moves."""
+
+import time
+from typing import Any
+
+import torch
+
+from edge_runtime.node import Node
+from models.engines.loading import TOLERANCE, reference_error, require
+
+SWAPS = 5
+
+
+def examine(node: Node) -> dict[str, Any]:
+    """The engines were accepted when they were opened, so each error is within its tolerance."""
+    runtime, policy = node.model.runtime, node.policy
+    graphs = node.calibrator.graphs() if runtime.precision == "int8" else node.graphs
+    parts = {
+        name: {
+            "bytes": graph.weight_bytes,
+            "error": reference_error(policy.engines[name], graph, runtime.device),
+            "tolerance": TOLERANCE[graph.precision],
+        }
+        for name, graph in graphs.items()
+    }
+    return {
+        "fingerprint": policy.fingerprint,
+        "engine": runtime.engine,
+        "device": runtime.device,
+        "precision": runtime.precision,
+        "runs_on": require(runtime.engine, runtime.device),
+        "parts": parts,
+        "memory_bytes": node.model.needs(policy.layout),
+        "adapter_swap_s": max(_swap(node, seed) for seed in range(SWAPS)),
+    }
+
+
+def _swap(node: Node, seed: int) -> float:
+    adapter = node.policy.head.blank(seed)
+    began = time.perf_counter()
+    node.policy.head.load(adapter)
+    if node.model.runtime.device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - began

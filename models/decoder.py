@@ -1,0 +1,181 @@
+"""Qwen2's and Gemma's decoder layers, as frozen parts and heads run them.
+
+Keys and values pass between parts as one tensor, the memory: decision × layer × (key, value) ×
+attention head × token × channel. An exported graph cannot take transformers' cache objects.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn import functional
+
+from models.linear import Bind, Linear, Project, frozen
+
+OVERFLOWS = r"\.down\.weight"
+"""An MLP's output is where these decoders' outliers pass fp16's range."""
+_MASKED = -1e30
+_ACTIVATIONS: dict[str, Project] = {
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+}
+
+
+class DecoderShape(BaseModel, frozen=True):
+    family: Literal["qwen2", "gemma"]
+    activation: Literal["silu", "gelu", "gelu_pytorch_tanh"]
+    width: int
+    mlp_width: int
+    heads: int
+    key_value_heads: int
+    head_width: int
+    rope_theta: float
+    epsilon: float
+
+    @classmethod
+    def of(cls, config: Any) -> "DecoderShape":
+        """From a transformers config."""
+        heads = config.num_attention_heads
+        return cls(
+            family=config.model_type,
+            activation=config.hidden_act,
+            width=config.hidden_size,
+            mlp_width=config.intermediate_size,
+            heads=heads,
+            key_value_heads=config.num_key_value_heads,
+            head_width=getattr(config, "head_dim", None) or config.hidden_size // heads,
+            rope_theta=config.rope_parameters["rope_theta"],
+            epsilon=config.rms_norm_eps,
+        )
+
+
+def layer_tensors(layers: Sequence[nn.Module] | nn.ModuleList) -> dict[str, Tensor]:
+    """The weights of transformers' `layers`, numbered from 0."""
+    return dict(nn.ModuleList(layers).named_parameters("layers"))
+
+
+class Norm(nn.Module):
+    gain: Tensor
+
+    def __init__(self, shape: DecoderShape, weight: Tensor) -> None:
+        super().__init__()
+        self.epsilon = shape.epsilon
+        self.register_buffer("gain", weight.float() + (1 if shape.family == "gemma" else 0))
+
+    def bind(self) -> Project:
+        gain = self.gain
+        return partial(
+            functional.rms_norm, normalized_shape=gain.shape, weight=gain, eps=self.epsilon
+        )
+
+
+class Placement(NamedTuple):
+    """Where some new tokens stand, and which tokens they see."""
+
+    cos: Tensor
+    sin: Tensor
+    mask: Tensor
+
+
+Step = Callable[[Tensor, Placement, Tensor | None], tuple[Tensor, Tensor, Tensor]]
+
+
+class _Layer(nn.Module):
+    def __init__(self, shape: DecoderShape, tensors: Mapping[str, Tensor], name: str) -> None:
+        super().__init__()
+        self.shape = shape
+        self.attention_norm = Norm(shape, tensors[f"{name}.input_layernorm.weight"])
+        self.qkv = Linear(tensors, *(f"{name}.self_attn.{each}_proj" for each in "qkv"))
+        self.out = Linear(tensors, f"{name}.self_attn.o_proj")
+        self.mlp_norm = Norm(shape, tensors[f"{name}.post_attention_layernorm.weight"])
+        self.gate_up = Linear(tensors, f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj")
+        self.down = Linear(tensors, f"{name}.mlp.down_proj")
+
+    def bind(self, bind: Bind) -> Step:
+        qkv, out, gate_up, down = map(bind, (self.qkv, self.out, self.gate_up, self.down))
+        attention_norm, mlp_norm = self.attention_norm.bind(), self.mlp_norm.bind()
+        heads, shared, width = self.shape.heads, self.shape.key_value_heads, self.shape.head_width
+        activation, mlp_widths = _ACTIVATIONS[self.shape.activation], [self.shape.mlp_width] * 2
+
+        def step(hidden: Tensor, at: Placement, past: Tensor | None) -> tuple[Tensor, ...]:
+            count, new, _ = hidden.shape
+            all_three = qkv(attention_norm(hidden)).view(count, new, -1, width).transpose(1, 2)
+            turning, value = all_three.split_with_sizes([heads + shared, shared], 1)
+            first, second = turning.split_with_sizes([width // 2] * 2, 3)
+            turned = turning * at.cos + torch.cat([second, first], 3) * at.sin
+            query, key = turned.split_with_sizes([heads, shared], 1)
+            keys, values = key, value
+            if past is not None:
+                old_keys, old_values = past.unbind(1)
+                keys, values = torch.cat([old_keys, key], 2), torch.cat([old_values, value], 2)
+            # Query heads that share a key head are folded into the token axis: keys are not copied.
+            query = query.reshape(count, shared, -1, width)
+            mixed = functional.scaled_dot_product_attention(query, keys, values, at.mask)
+            mixed = mixed.reshape(count, heads, new, width).transpose(1, 2).flatten(2)
+            hidden = hidden + out(mixed)
+            gate, up = gate_up(mlp_norm(hidden)).split_with_sizes(mlp_widths, 2)
+            return hidden + down(activation(gate) * up), key, value
+
+        return step  # type: ignore[return-value]
+
+
+class Decoder(nn.Module):
+    """Some consecutive layers, from `layer_tensors`."""
+
+    frequencies: Tensor
+    signs: Tensor
+
+    def __init__(self, shape: DecoderShape, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.shape = shape
+        count = sum(name.endswith(".input_layernorm.weight") for name in tensors)
+        self.layers = nn.ModuleList(_Layer(shape, tensors, f"layers.{i}") for i in range(count))
+        exponents = torch.arange(0, shape.head_width, 2) / shape.head_width
+        self.register_buffer("frequencies", (1 / shape.rope_theta**exponents).repeat(2))
+        self.register_buffer("signs", torch.tensor([-1.0, 1.0]).repeat_interleave(len(exponents)))
+
+    def place(self, present: Tensor, blocks: Tensor) -> Placement:
+        """The last tokens of `present`, which is 0 for padding. Padding takes no position.
+
+        `blocks` numbers the new tokens from 0. Each sees the past, and blocks up to its own.
+        """
+        new = blocks.shape[0]
+        angles = (present.cumsum(1) - 1)[:, None, -new:, None] * self.frequencies
+        order = torch.cat([torch.zeros_like(present[0, :-new]), blocks])
+        visible = (order <= blocks[:, None]) & (present[:, None, None, :] > 0)
+        groups = self.shape.heads // self.shape.key_value_heads
+        mask = torch.where(visible, 0.0, _MASKED).repeat(1, 1, groups, 1)
+        return Placement(angles.cos(), angles.sin() * self.signs, mask)
+
+    def bind(self, bind: Bind = frozen) -> list[Step]:
+        return [layer.bind(bind) for layer in self.layers if isinstance(layer, _Layer)]
+
+
+def causal(hidden: Tensor) -> Tensor:
+    """Blocks of one token each."""
+    return torch.ones_like(hidden[0, :, 0]).cumsum(0) - 1
+
+
+def remember(steps: Sequence[Step], hidden: Tensor, at: Placement) -> tuple[Tensor, Tensor]:
+    """Pass a prefix through the layers. Returns it, and its memory."""
+    pairs = []
+    for step in steps:
+        hidden, key, value = step(hidden, at, None)
+        pairs.append(torch.stack([key, value], 1))
+    return hidden, torch.stack(pairs, 1)
+
+
+def follow(steps: Sequence[Step], hidden: Tensor, at: Placement, memory: Tensor) -> Tensor:
+    """Pass tokens that come after a prefix through the layers."""
+    for step, past in zip(steps, memory.unbind(1), strict=True):
+        hidden = step(hidden, at, past)[0]
+    return hidden
+
+
+def extended(present: Tensor, hidden: Tensor) -> Tensor:
+    """`present` of a prefix, with the tokens of `hidden` after it."""
+    return torch.cat([present, torch.ones_like(hidden[:, :, 0])], 1)

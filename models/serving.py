@@ -1,0 +1,127 @@
+"""What the two policies share: engines, prompts, and work in slices that fit in memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from models.engines import Device, Engine
+from models.errors import ModelError
+from models.layout import Layout
+from models.lora import LoraHead
+from models.policy import Features, Floats, Observations, concatenate, decisions
+
+ACTIVATION_BYTES = 512 * 2**20
+"""The most that a head holds for its backward pass. Larger batches are recomputed in slices."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How one node uses a backbone."""
+
+    rank: int
+    action_dim: int
+    instructions: tuple[str, ...]
+    device: Device = "cpu"
+    narrow: bool = False
+    """Whether features are kept at 16 bits."""
+
+
+class SplitPolicy(ABC):
+    """A `Policy` whose frozen parts are run by `engines`, which may be replaced at any time."""
+
+    head: LoraHead
+
+    def __init__(
+        self,
+        identity: str,
+        layout: Layout,
+        embeddings: Tensor,
+        prompt: Callable[[str], list[int]],
+        setup: Setup,
+    ) -> None:
+        self.fingerprint = f"{identity}, rank {setup.rank}, {setup.action_dim} action dimensions"
+        self.engines: Mapping[str, Engine] = {}
+        self.layout, self._setup = layout, setup
+        self._kept = torch.float16 if setup.narrow else torch.float32
+        longest = max(setup.instructions, key=lambda text: len(prompt(text)))
+        self._words, limit = len(prompt(longest)), layout.prefix.most - layout.image_tokens
+        if self._words > limit:
+            raise ModelError(
+                f"The instruction {longest[:40]!r}... makes a prompt of {self._words} tokens, "
+                f"and the limit is {limit}. Shorten it."
+            )
+
+        # The table is memory-mapped, and only the rows of these prompts are ever read.
+        @cache
+        def embed(instruction: str) -> tuple[Tensor, Tensor]:
+            words = embeddings[prompt(instruction)].to(setup.device, torch.float32)
+            padding = self._words - len(words)
+            present = torch.ones(len(words), device=setup.device)
+            pad = torch.nn.functional.pad
+            return pad(words, (0, 0, 0, padding)), pad(present, (0, padding))
+
+        self._embed = embed
+
+    @property
+    def feature_bytes(self) -> int:
+        layout = self.layout
+        memory = layout.memory_values(layout.image_tokens + self._words)
+        return memory * self._kept.itemsize + 4 * layout.head_tokens * layout.head.width
+
+    @torch.no_grad()
+    def encode(self, seen: Observations, instruction: str, chunks: Floats) -> Features:
+        features = []
+        for rows in _slices(len(seen), self.layout.batch.most):
+            part = self._encode(seen[rows], [instruction] * len(seen[rows]), chunks[rows])
+            features.append(part | {"memory": part["memory"].to(self._kept)})
+        return concatenate(features)
+
+    @torch.inference_mode()
+    def act(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
+        batches = _slices(len(seen), self.layout.batch.most)
+        chunks = [torch.from_numpy(self._act(seen[b], instructions[b], rng)) for b in batches]
+        return torch.cat(chunks).clamp(-1, 1).float().numpy()
+
+    def step_loss(self, features: Features, seed: int) -> Tensor:
+        features = features | self._draws(features, seed)
+        size = max(1, ACTIVATION_BYTES // self.layout.activation_bytes)
+        if decisions(features) <= size:
+            return self._loss(features)
+        parts = (
+            {name: tensor[rows] for name, tensor in features.items()}
+            for rows in _slices(decisions(features), size)
+        )
+        return torch.cat([checkpoint(self._loss, part, use_reentrant=False) for part in parts])
+
+    def _tensor(self, array: object) -> Tensor:
+        return torch.as_tensor(array, device=self._setup.device)
+
+    def _prompts(self, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Their embeddings, padded to one length, and which of those are not padding."""
+        words, present = zip(*map(self._embed, instructions), strict=True)
+        return torch.stack(words), torch.stack(present)
+
+    def _draws(self, features: Features, seed: int) -> Features:
+        """Whatever is random in the loss."""
+        return {}
+
+    @abstractmethod
+    def _encode(self, seen: Observations, instructions: Sequence[str], chunks: Floats) -> Features:
+        """One engine batch. The prefix's keys and values go under "memory"."""
+
+    @abstractmethod
+    def _act(
+        self, seen: Observations, instructions: Sequence[str], rng: torch.Generator
+    ) -> Floats: ...
+
+    @abstractmethod
+    def _loss(self, features: Features) -> Tensor: ...
+
+
+def _slices(total: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, total, size)]
