@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from calibration import energy_views
+from calibration.bench.cli import bench
 from calibration.energy import measure, summarise_log
 from coordinator.progress import progress_bars
 from coordinator.protocol import commandline
@@ -104,6 +105,9 @@ def pretrain(
         print_json({"weights": str(out), "steps": steps, "loss": fmean(losses[-100:])})
     else:
         print(f"Wrote {out}.")
+
+
+app.command()(bench)
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ def workload(testbed: Testbed, name: str, config_folder: Path) -> dict[Work, Cal
     features = node.features.encode(sample)
     batch = take(features, torch.randint(decisions(features), (training.batch,)))
     erasure_batch = concatenate([features] * 2 * TRAJECTORIES_A_STEP)
-    descent, adapter = Descent(policy, learning_rate=0), policy.head.adapter()
+    descent, adapter = Descent(policy.head.parameters.values(), 0), policy.head.adapter()
 
     def one(work: Callable[[], object]) -> Callable[[], int]:
         def unit() -> int:

@@ -48,7 +48,9 @@ class Model:
                 self.require_room(layout)
             fix = "Run `mute-node model export --out` on a workstation, and set model.exported."
             what = f"Exporting {self._name}"
-            memory.require_room(memory.to_export(layout), _memory(), what, "this machine", fix)
+            memory.require_room(
+                memory.to_export(layout), memory.installed(), what, "this machine", fix
+            )
             return checkpoint
 
         ensure_export(folder, read, origin(self._name, self._source), self.runtime.precision, say)
@@ -88,7 +90,7 @@ class Model:
         return memory.to_run(layout, precision, runtime.device, batch, cache)
 
     def require_room(self, layout: Layout) -> None:
-        places = {"this machine": _memory()}
+        places = {"this machine": memory.installed()}
         if self.runtime.device == "cuda":
             places["the GPU"] = torch.cuda.get_device_properties(0).total_memory
         if self._board:
@@ -117,7 +119,3 @@ def _locate(text: str | None, config_folder: Path) -> Location | None:
     path = config_folder / os.path.expanduser(text)  # noqa: PTH111
     named = text.count("/") == 1 and text[0] not in "./~" and not text.endswith("/")
     return text if named and not path.exists() else path.resolve()
-
-
-def _memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

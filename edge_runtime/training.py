@@ -1,7 +1,7 @@
 """Local training of the head on a node's own trajectories."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from coordinator.protocol.messages import Counts
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.store import Entry
-from models.policy import Features, Policy, concatenate, decisions
+from models.policy import Features, concatenate, decisions
 
 
 def working_set(entries: Sequence[Entry], steps: int, seed: int) -> list[Entry]:
@@ -27,8 +27,8 @@ def take(features: Features, rows: torch.Tensor) -> Features:
 class Descent:
     """Adam on the adapter. Its state lasts for one job, and is never stored."""
 
-    def __init__(self, policy: Policy, learning_rate: float) -> None:
-        self._parameters = list(policy.head.parameters.values())
+    def __init__(self, parameters: Iterable[torch.nn.Parameter], learning_rate: float) -> None:
+        self._parameters = list(parameters)
         self._adam = torch.optim.Adam(self._parameters, learning_rate, foreach=True)
 
     def step(self, loss: torch.Tensor) -> None:
@@ -50,7 +50,7 @@ def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> Paced[
     odds = weights.repeat_interleave(torch.tensor([decisions(part) for part in each]))
     features = concatenate(each)
     rng = torch.Generator().manual_seed(seed)
-    descent = Descent(node.policy, config.learning_rate)
+    descent = Descent(node.policy.head.parameters.values(), config.learning_rate)
 
     def step(index: int) -> None:
         rows = torch.multinomial(odds, config.batch, replacement=True, generator=rng)

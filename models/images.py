@@ -17,7 +17,7 @@ def to_pixels(images: Pixels, size: int) -> Floats:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), dtype=np.float32) / np.float32(255)
 
 
-def made_up(count: int, size: int) -> torch.Tensor:
+def made_up(count: int, size: int, seed: int = 0) -> torch.Tensor:
     """Pixels for reference outputs: patches of colour, since noise is unlike any real frame."""
-    coarse = torch.rand(count, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    coarse = torch.rand(count, 3, 4, 4, generator=torch.Generator().manual_seed(seed))
     return torch.nn.functional.interpolate(coarse, size, mode="bilinear")

@@ -1,5 +1,6 @@
-"""How much memory a backbone will take, worked out before it is loaded. No I/O."""
+"""How much memory a backbone will take, worked out before it is loaded."""
 
+import os
 from collections.abc import Mapping
 
 from models.errors import ModelError
@@ -30,6 +31,10 @@ def to_run(
 
 def to_export(layout: Layout) -> dict[str, int]:
     return {"largest part": 3 * 4 * max(layout.parts.values()), "runtime": _RUNTIME["cpu"]}
+
+
+def installed() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def require_room(needs: Mapping[str, int], capacity: int, what: str, where: str, fix: str) -> None:

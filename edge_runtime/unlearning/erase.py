@@ -51,7 +51,7 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
     retain_features = yield from _retain_set(node, job, room // 4)
     policy.head.load(job.adapter)
     rng = np.random.default_rng(seed)
-    descent = Descent(policy, node.testbed.training.learning_rate / 3)
+    descent = Descent(policy.head.parameters.values(), node.testbed.training.learning_rate / 3)
 
     def step(_: int) -> None:
         loss = npo_loss(*_losses(policy, job.adapter, forget_features, rng), config.npo_beta)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from models.images import to_pixels
 from models.minivla.codec import Ids
-from models.minivla.config import NANO
+from models.minivla.config import NANO, MiniVlaConfig
 from models.minivla.tokens import ActionTokens
 from models.policy import Floats, Pixels
 from models.words import hashed_prompt
@@ -13,16 +13,18 @@ from models.words import hashed_prompt
 class NanoCodec:
     """One token for each dimension of any world's action, which needs no normalising."""
 
-    action_ids = range(NANO.vocab_size - NANO.action_bins, NANO.vocab_size)
     horizon = replan = 1
-    greedy = False
-    _actions = ActionTokens(NANO.vocab_size, NANO.action_bins)
+
+    def __init__(self, config: MiniVlaConfig = NANO, greedy: bool = False) -> None:
+        self.action_ids = range(config.vocab_size - config.action_bins, config.vocab_size)
+        self.greedy, self._image_size = greedy, config.image_size
+        self._actions = ActionTokens(config.vocab_size, config.action_bins)
 
     def tokens(self, action_dim: int) -> int:
         return action_dim
 
     def pixels(self, images: Pixels) -> Floats:
-        return to_pixels(images, NANO.image_size)
+        return to_pixels(images, self._image_size)
 
     def prompt(self, instruction: str) -> list[int]:
         return hashed_prompt(instruction, self.action_ids.start)

@@ -1,0 +1,1 @@
+"""Benchmarks: MUTE beside the stock way of doing the same, in one run."""

@@ -1,0 +1,92 @@
+"""`mute-calibrate bench`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, Literal
+
+import typer
+
+from coordinator.protocol.commandline import JsonOption, show
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.model_config import (
+    BackboneName,
+    DeviceName,
+    EngineName,
+    NodeModel,
+    PrecisionName,
+    choose_runtime,
+)
+
+
+def bench(
+    what: Literal["train", "act"],
+    backbone: Annotated[
+        BackboneName, typer.Option(help="A full-size one gets random weights.")
+    ] = "minivla",
+    device: Annotated[
+        DeviceName | None, typer.Option(help="For both sides. By default the GPU, if there is one.")
+    ] = None,
+    engine: Annotated[EngineName | None, typer.Option(help="By default as in a config.")] = None,
+    precision: Annotated[
+        PrecisionName | None, typer.Option(help="By default as in a config.")
+    ] = None,
+    batch: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="By default 1 to act, and 2 to train.")
+    ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(min=1, help="By default 3, and 100 for a nano backbone.")
+    ] = None,
+    threads: Annotated[int, typer.Option(min=1, help="CPU threads, for both sides.")] = 1,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="Keep the export here, for another run.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Time acting or a training step beside transformers and peft."""
+    import torch
+
+    from calibration.bench import models
+    from calibration.bench.subjects import Subject
+    from models.backbones import is_nano
+    from models.engines.loading import require
+    from models.exports import cache_folder
+
+    torch.set_num_threads(threads)
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    chosen = NodeModel(engine=engine, device=device, precision=precision)
+    try:
+        runtime = choose_runtime(backbone, chosen, NodeModel())
+    except ValueError as error:
+        raise MuteError(f"Cannot run that: {error}.") from error
+    batch = batch or (1 if what == "act" else 2)
+    repeats = repeats or (100 if is_nano(backbone) else 3)
+    run = {
+        "bench": what,
+        "backbone": backbone,
+        "weights": "shipped" if is_nano(backbone) else "random",
+        "runs_on": require(runtime.engine, runtime.device),
+        "precision": runtime.precision,
+        "batch": batch,
+        "repeats": repeats,
+        "threads": threads,
+    }
+    # An export takes gigabytes, for which /tmp may have no room.
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="bench-", dir=cache_folder()) as scratch:
+        measure = models.act if what == "act" else models.train
+        figures = measure(Subject.named(backbone), runtime, folder or Path(scratch), batch, repeats)
+    show(figures | run, as_json, _view)
+
+
+def _view(result: dict[str, Any]) -> None:
+    print(
+        f"{result['bench']}: {result['backbone']} with {result['weights']} weights, batch "
+        f"{result['batch']}\n"
+        f"{result['ours_s']:.4g} s: MUTE in {result['precision']}, by {result['runs_on']}\n"
+        f"{result['baseline_s']:.4g} s: {result['baseline']}\n"
+        f"That is {result['speedup']:.3g} times as fast."
+    )
+    if error := result.get("action_error"):
+        print(f"Actions differ by {error['mean']:.2g} on average, and {error['max']:.2g} at most.")
+    else:
+        print(f"With the cache's fill counted, it is {result['speedup_with_fill']:.3g} times.")

@@ -1,0 +1,87 @@
+"""`bench act` and `bench train`. The two sides take turns, and each gives its median."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+from calibration.bench.stock import Stock
+from calibration.bench.subjects import RANK, Subject
+from coordinator.protocol.commandline import say
+from coordinator.protocol.model_config import Runtime
+from edge_runtime.training import Descent
+from models.policy import Features, Floats
+
+_LEARNING_RATE = 1e-4
+
+
+def act(
+    subject: Subject, runtime: Runtime, folder: Path, batch: int, repeats: int
+) -> dict[str, Any]:
+    """From frames to actions. transformers has no adapter to apply, and MUTE has a blank one."""
+    policy = subject.policy(runtime, folder)
+    stock = Stock.of(subject.checkpoint, subject.action_dim, runtime.device)
+    scenes = [subject.scenes(batch, seed)[0] for seed in range(repeats + 1)]
+    ours: list[Floats] = []
+    theirs: list[Floats] = []
+
+    def run_ours(turn: int) -> None:
+        rng = torch.Generator().manual_seed(turn)
+        ours.append(policy.act(scenes[turn], [subject.instruction] * batch, rng))
+
+    def run_theirs(turn: int) -> None:
+        rng = torch.Generator().manual_seed(turn)
+        theirs.append(stock.act(scenes[turn], subject.instruction, rng))
+
+    ours_s, baseline_s = _medians(runtime, repeats, run_ours, run_theirs)
+    errors = np.abs(np.subtract(ours, theirs))
+    return _ratio(ours_s, baseline_s) | {
+        "baseline": "transformers in fp32, with no adapter",
+        "action_error": {"mean": float(errors.mean()), "max": float(errors.max())},
+    }
+
+
+def train(
+    subject: Subject, runtime: Runtime, folder: Path, batch: int, repeats: int
+) -> dict[str, Any]:
+    """One Adam step. With the fill counted, every frame is encoded for that one step alone."""
+    policy = subject.policy(runtime, folder)
+    seen, chunks = subject.scenes(batch, seed=0)
+    stock = Stock.of(subject.checkpoint, subject.action_dim, runtime.device)
+    ours = Descent(policy.head.parameters.values(), _LEARNING_RATE)
+    theirs = Descent(stock.add_lora(RANK).values(), _LEARNING_RATE)
+    cached: Features = {}
+    fill_s, ours_s, baseline_s = _medians(
+        runtime,
+        repeats,
+        lambda _: cached.update(policy.encode(seen, subject.instruction, chunks)),
+        lambda turn: ours.step(policy.step_loss(cached, turn).mean()),
+        lambda _: theirs.step(stock.loss(seen, subject.instruction, chunks).mean()),
+    )
+    return _ratio(ours_s, baseline_s) | {
+        "baseline": "peft over the whole language model in fp32, from pixels",
+        "fill_s": fill_s,
+        "speedup_with_fill": baseline_s / (ours_s + fill_s),
+    }
+
+
+def _medians(runtime: Runtime, repeats: int, *works: Callable[[int], None]) -> list[float]:
+    """The first turn warms up, and is not counted."""
+    say(f"Timing {repeats} turns.")
+    times: list[list[float]] = [[] for _ in works]
+    for turn in range(repeats + 1):
+        for work, taken in zip(works, times, strict=True):
+            began = time.perf_counter()
+            work(turn)
+            if runtime.device == "cuda":
+                torch.cuda.synchronize()
+            taken.append(time.perf_counter() - began)
+    return [median(taken[1:]) for taken in times]
+
+
+def _ratio(ours_s: float, baseline_s: float) -> dict[str, Any]:
+    return {"ours_s": ours_s, "baseline_s": baseline_s, "speedup": baseline_s / ours_s}
