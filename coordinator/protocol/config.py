@@ -60,6 +60,8 @@ class LiberoOptions(Section):
     image_size: int = Field(default=128, ge=16, le=1024)
     action_repeat: Positive = 1
     max_steps: Positive | None = None
+    wrist_camera: bool = False
+    draft: bool = False
 
 
 class WorldConfig(Section):

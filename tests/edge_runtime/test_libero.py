@@ -126,7 +126,7 @@ def test_a_failed_download_says_where_to_get_the_assets(tmp_path):
 @pytest.mark.libero
 def test_a_first_run_leaves_stdout_and_the_home_folder_alone(tmp_path):
     result = run_python(
-        f"Libero('libero_goal', {str(ASSETS)!r}).start('turn_on_the_stove', 0).observe()",
+        f"Libero('libero_object', {str(ASSETS)!r}, draft=True).start({SOUP!r}, 0).observe()",
         HOME=str(tmp_path),
     )
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
@@ -144,7 +144,7 @@ def test_a_first_run_leaves_stdout_and_the_home_folder_alone(tmp_path):
     ],
 )
 def test_a_seed_gives_the_same_start_whatever_came_before(suite, task):
-    world = Libero(suite, ASSETS, image_size=64)
+    world = Libero(suite, ASSETS, image_size=64, draft=task != SOUP)
     first = world.start(task, 2**40).observe()
     assert (first.image.shape, first.image.dtype) == ((64, 64, 3), np.uint8)
     assert (first.state.shape, first.state.dtype) == ((8,), np.float32)
@@ -158,6 +158,7 @@ def test_a_seed_gives_the_same_start_whatever_came_before(suite, task):
     again = world.start(task, 2**40).observe()
     assert np.array_equal(again.state, first.state)
     assert np.array_equal(again.image, first.image)
+    assert first.wrist is None
 
 
 @pytest.mark.libero
@@ -168,6 +169,29 @@ def test_the_image_is_upright_and_not_mirrored():
     rows, columns = np.nonzero(np.abs(episode.observe().image - before).max(axis=-1) > 40)
     assert rows.mean() < 48, "the arm hangs in the top of the frame"
     assert columns.mean() > 68, "+y is to the right"
+
+
+@pytest.mark.libero
+def test_the_wrist_camera_has_the_fingers_at_the_bottom():
+    seen = Libero("libero_object", ASSETS, 64, wrist_camera=True).start(SOUP, 0).observe()
+    assert (seen.wrist.shape, seen.wrist.dtype) == ((64, 64, 3), np.uint8)
+    assert seen.wrist[-8:].mean() < 80 < seen.wrist[:8].mean(), "the hand is darker than the floor"
+
+
+@pytest.mark.libero
+def test_a_grasp_ends_where_robosuites_own_loop_puts_it():
+    world = Libero("libero_object", ASSETS)
+    episode, script = world.demonstrate(SOUP, 0, 0)
+    environment, actions = episode.simulator._env, []
+    for step in range(60):
+        actions.append(script() + np.float32([0, 0, 0, 0.1, -0.1, 0.2, 0]) * (step < 5))
+        episode.step(actions[-1])
+    ours = environment.sim.data.qpos.copy()
+    assert episode.simulator.shape("alphabet_soup_1")[..., 2].min() > 0.02, "it is in the air"
+    world.start(SOUP, 0)
+    for action in actions:
+        environment.step(action.astype(float))
+    assert np.abs(environment.sim.data.qpos - ours).max() < 1e-5
 
 
 @pytest.mark.libero
@@ -227,8 +251,21 @@ def test_a_recording_survives_a_file_and_replays(tmp_path):
 
 
 @pytest.mark.libero
+def test_a_draft_changes_the_picture_a_little_and_the_motion_not_at_all():
+    def after_a_grasp(draft):
+        episode, script = Libero("libero_object", ASSETS, draft=draft).demonstrate(SOUP, 0, 0)
+        for _ in range(60):
+            episode.step(script())
+        return episode.observe()
+
+    full, draft = after_a_grasp(False), after_a_grasp(True)
+    assert np.array_equal(draft.state, full.state)
+    assert 0 < np.abs(draft.image.astype(int) - full.image).mean() < 6
+
+
+@pytest.mark.libero
 def test_a_simulator_is_reused_until_the_task_changes():
-    world = Libero("libero_object", ASSETS)
+    world = Libero("libero_object", ASSETS, draft=True)
     old = world.start(SOUP, 0).simulator
     assert world.start(SOUP, 1).simulator is old
     environment = weakref.ref(old._env)

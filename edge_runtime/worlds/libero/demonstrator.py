@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_runtime.worlds.interface import Floats
+from edge_runtime.worlds.libero.control import Doubles
 from edge_runtime.worlds.libero.grasp import centre, hand_axes, plan_grasp
-from edge_runtime.worlds.libero.simulator import IDLE, Doubles, Simulator
+from edge_runtime.worlds.libero.simulator import IDLE, Simulator
 
 OPEN, CLOSED = -1.0, 1.0
 FULL_MOVE = 0.05

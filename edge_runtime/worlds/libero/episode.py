@@ -11,12 +11,19 @@ class LiberoEpisode:
     """Runs until LIBERO's success check holds, or for `max_steps` simulator steps."""
 
     def __init__(
-        self, simulator: Simulator, seed: int, image_size: int, action_repeat: int, max_steps: int
+        self,
+        simulator: Simulator,
+        seed: int,
+        image_size: int,
+        wrist_camera: bool,
+        action_repeat: int,
+        max_steps: int,
     ) -> None:
         simulator.reset(seed)
         self._simulator = simulator
         self._generation = simulator.generation
         self._image_size = image_size
+        self._wrist_camera = wrist_camera
         self._action_repeat = action_repeat
         self._steps_left = max_steps
         self._succeeded = False
@@ -32,7 +39,9 @@ class LiberoEpisode:
         return self._succeeded or self._steps_left == 0
 
     def observe(self) -> Observation:
-        return Observation(self.simulator.render(self._image_size), self.simulator.state())
+        simulator, size = self.simulator, self._image_size
+        wrist = simulator.render(size, "robot0_eye_in_hand") if self._wrist_camera else None
+        return Observation(simulator.render(size), simulator.state(), wrist)
 
     def step(self, action: Floats) -> bool:
         if action.shape != IDLE.shape or not np.isfinite(action).all():

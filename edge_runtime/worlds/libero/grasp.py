@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_runtime.worlds.libero.simulator import Doubles
+from edge_runtime.worlds.libero.control import Doubles
 
 WIDEST_GRASP = 0.075
 RIM_INSET = 0.012

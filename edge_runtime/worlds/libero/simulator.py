@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge_runtime.worlds.interface import Floats, Pixels
+from edge_runtime.worlds.libero.control import Doubles, advance
+from edge_runtime.worlds.libero.draft import coarsen
 from edge_runtime.worlds.libero.loading import graphics_error, load_environment
-
-Doubles = NDArray[np.float64]
 
 IDLE = np.array([0, 0, 0, 0, 0, 0, -1], dtype=np.float32)
 """Stay still, with the gripper open."""
@@ -26,23 +25,25 @@ class Simulator:
     _loaded: ClassVar["Simulator | None"] = None
 
     @classmethod
-    def of(cls, problem: Path, assets: Path | None) -> "Simulator":
+    def of(cls, problem: Path, assets: Path | None, draft: bool) -> "Simulator":
         """The simulator in memory if it is this task's; if not, a new one in its place."""
-        if cls._loaded is None or cls._loaded._source != (problem, assets):
+        if cls._loaded is None or cls._loaded._source != (problem, assets, draft):
             if cls._loaded is not None:
                 cls._loaded._close()
                 cls._loaded = None
-            cls._loaded = cls(problem, assets)
+            cls._loaded = cls(problem, assets, draft)
         return cls._loaded
 
-    def __init__(self, problem: Path, assets: Path | None) -> None:
-        self._source = (problem, assets)
+    def __init__(self, problem: Path, assets: Path | None, draft: bool) -> None:
+        self._source = (problem, assets, draft)
         self._env: Any = load_environment(problem, assets)
         self.generation = 0
         """Goes up whenever the scene is reset or closed, which ends the episode in it."""
         # robosuite would poll every sensor at every physics step. We read what we need.
         for name in self._env.observation_names:
             self._env.modify_observable(name, "enabled", False)
+        if draft:
+            coarsen(self._env.sim.model._model)
         self._attach_renderer()
 
     def _attach_renderer(self) -> None:
@@ -87,12 +88,12 @@ class Simulator:
 
     def step(self, action: Floats) -> bool:
         """Advance 1/20 s. True if LIBERO's success check then holds."""
-        _, _, succeeded, _ = self._env.step(action.astype(np.float64))
-        return bool(succeeded)
+        advance(self._env, action.astype(np.float64))
+        return bool(self._env._check_success())
 
-    def render(self, size: int) -> Pixels:
-        """The agentview camera, upright."""
-        return np.ascontiguousarray(self._env.sim.render(size, size, camera_name="agentview")[::-1])
+    def render(self, size: int, camera: str = "agentview") -> Pixels:
+        """What a camera sees, upright."""
+        return np.ascontiguousarray(self._env.sim.render(size, size, camera_name=camera)[::-1])
 
     def state(self) -> Floats:
         """Gripper position, axis-angle and two finger joints, as LIBERO's files have them."""

@@ -30,6 +30,8 @@ class Libero:
         image_size: int = 128,
         action_repeat: int = 1,
         max_steps: int | None = None,
+        wrist_camera: bool = False,
+        draft: bool = False,
     ) -> None:
         if suite not in STEP_LIMITS:
             raise unknown("LIBERO suite", str(suite), STEP_LIMITS)
@@ -40,6 +42,7 @@ class Libero:
         self._max_steps = (
             STEP_LIMITS[suite] if max_steps is None else _positive("max_steps", max_steps)
         )
+        self._wrist_camera, self._draft = wrist_camera, draft
         self._files = task_files(suite)
         self.tasks = {task: instruction(task) for task in self._files}
 
@@ -62,5 +65,7 @@ class Libero:
     def _start(self, task: str, seed: int, action_repeat: int, max_steps: int) -> LiberoEpisode:
         if task not in self.tasks:
             raise unknown(f"{self._suite} task", task, self.tasks)
-        simulator = Simulator.of(self._files[task], self._assets)
-        return LiberoEpisode(simulator, seed, self._image_size, action_repeat, max_steps)
+        simulator = Simulator.of(self._files[task], self._assets, self._draft)
+        return LiberoEpisode(
+            simulator, seed, self._image_size, self._wrist_camera, action_repeat, max_steps
+        )
