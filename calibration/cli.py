@@ -10,7 +10,7 @@ import typer
 from calibration import energy_views
 from calibration.bench.cli import bench
 from calibration.energy import measure, summarise_log
-from coordinator.progress import progress_bars
+from calibration.pretrain.run import SHIPPED_STEPS, run_pretraining
 from coordinator.protocol import commandline
 from coordinator.protocol.commandline import (
     DEFAULT_CONFIG,
@@ -21,7 +21,7 @@ from coordinator.protocol.commandline import (
     show,
 )
 from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.errors import MuteError
+from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.power_config import Power
 from coordinator.protocol.storage import exclusive
 from models.errors import ModelError
@@ -80,27 +80,21 @@ def _measure(config: Path, name: str, seconds: float) -> dict[str, Any]:
 @app.command()
 def pretrain(
     out: Annotated[Path, typer.Option(help="A new folder for the weights.")],
-    steps: Annotated[int, typer.Option(min=1)] = 2500,
+    backbone: Annotated[str, typer.Option(help="minivla-nano or pi0-nano.")] = "minivla-nano",
+    steps: Annotated[int | None, typer.Option(min=1, help="By default, as shipped.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    assets: Annotated[
+        Path | None, typer.Option(help="LIBERO's, for pi0-nano. By default they are downloaded.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Train `minivla-nano` from scratch. The defaults made the shipped weights."""
+    """Train a nano backbone from scratch. The defaults made the shipped weights."""
+    if backbone not in SHIPPED_STEPS:
+        raise unknown("nano backbone", backbone, SHIPPED_STEPS)
     if out.exists():
         raise MuteError(f"{out} exists already. Name a new folder.")
-    import torch
-
-    from calibration.pretrain import pretrain as train
-
-    torch.set_num_threads(1)
-    losses: list[float] = []
-    with progress_bars() as bars:
-        bar = bars.add_task("Pretraining", total=steps, note="")
-
-        def on_step(loss: float) -> None:
-            losses.append(loss)
-            bars.update(bar, advance=1, note=f"loss {fmean(losses[-100:]):.3f}")
-
-        train(out, steps, seed, on_step)
+    steps = steps or SHIPPED_STEPS[backbone]
+    losses = run_pretraining(backbone, out, steps, seed, assets)
     if as_json:
         print_json({"weights": str(out), "steps": steps, "loss": fmean(losses[-100:])})
     else:

@@ -1,7 +1,7 @@
 import numpy as np
 from support import cli, cli_json, refusal
 
-from calibration.pretrain import pretrain
+from calibration.pretrain.minivla import pretrain
 from models.minivla.config import NANO
 from models.minivla.network import MiniVla
 

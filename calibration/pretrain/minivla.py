@@ -1,9 +1,4 @@
-"""Pretraining of `minivla-nano` on made-up tabletop frames.
-
-Nothing can be deleted from a frozen backbone, so none of this is a node's data. The frames come
-from careless drivers with no habit: each draws a gate, a pace and a start anew. They visit the
-pads and some numbered spots, and never the unmarked places.
-"""
+"""Pretraining of `minivla-nano` on made-up tabletop frames, from careless drivers."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from calibration.pretrain.table import draw_errand
 from edge_runtime.worlds import tabletop
 from models.minivla.config import NANO
 from models.minivla.nano import NanoCodec
@@ -20,12 +16,6 @@ from models.minivla.network import MiniVla
 BATCH = 64
 PEAK_LEARNING_RATE = 2e-3
 TREMOR = 0.2
-_SPOTS = {
-    f"spot{4 * row + column}": (0.08 + 0.28 * column, 0.6 + 0.18 * row)
-    for row in range(3)
-    for column in range(4)
-}
-_PLACES = [*tabletop.PADS.items(), *tabletop.PADS.items(), *_SPOTS.items()]
 
 
 class _Driver:
@@ -36,25 +26,17 @@ class _Driver:
         self._restart()
 
     def _restart(self) -> None:
-        rng = self._rng
-        self.place, goal = _PLACES[rng.integers(len(_PLACES))]
-        gate = int(rng.integers(len(tabletop.GATES_X)))
-        if rng.random() < 0.7:
-            x, y = rng.uniform((0.42, 0.02), (0.58, 0.12))
-        else:
-            x, y = rng.uniform(0, 1, 2)
-            gate = int(np.abs(np.array(tabletop.GATES_X) - x).argmin())
-        self._episode = tabletop.TabletopEpisode((x, y), goal)
-        self._habit = tabletop.Habit(gate, rng.uniform(0.55, 1), tremor=0)
+        self._instruction, self._episode, gate = draw_errand(self._rng)
+        self._habit = tabletop.Habit(gate, self._rng.uniform(0.55, 1), tremor=0)
 
     def frame(self) -> tuple[NDArray[np.uint8], str, NDArray[np.float32], NDArray[np.float32]]:
         """An image, its instruction, the action that was meant, and the shaky one taken."""
-        image, place = self._episode.observe().image, self.place
+        image, instruction = self._episode.observe().image, self._instruction
         meant = tabletop.steer(self._episode, self._habit, self._rng)
         taken = (meant + self._rng.normal(0, TREMOR, 2)).astype(np.float32)
         if self._episode.step(taken):
             self._restart()
-        return image, tabletop.instruction(place), meant, taken
+        return image, instruction, meant, taken
 
 
 def pretrain(folder: Path, steps: int, seed: int, on_step: Callable[[float], None]) -> None:
