@@ -32,17 +32,20 @@ class Files:
         return f"{self.location} ({self.key})"
 
     def get(self, name: str) -> Path:
-        if isinstance(self.location, str):
-            return self._download(name)
-        if not (self.location / name).is_file():
-            raise self._lacks(name)
-        return whole(self.location / name)
+        file = self.location / name if isinstance(self.location, Path) else self._download(name)
+        if file is None or not file.is_file():
+            raise ModelError(
+                f"{self} has no {name}. Compare it with the layouts in docs/checkpoints.md."
+            )
+        return whole(file)
 
     def has(self, name: str) -> bool:
         if isinstance(self.location, Path):
             return (self.location / name).is_file()
         cached = try_to_load_from_cache(self._repository, name, revision=self._revision)
-        return isinstance(cached, str) or name in self.names()
+        if cached is not None:  # The cache also remembers that a file does not exist.
+            return isinstance(cached, str)
+        return self._download(name) is not None
 
     def names(self) -> list[str]:
         """Every file's name. Without the hub, those that have been downloaded."""
@@ -53,11 +56,11 @@ class Files:
         except Exception:  # The HTTP library, and so its errors, changes with the hub's client.
             return _names_under(self._snapshot) if self._snapshot else []
 
-    def _download(self, name: str) -> Path:
+    def _download(self, name: str) -> Path | None:
         try:
             file = Path(hf_hub_download(self._repository, name, revision=self._revision))
         except errors.RemoteEntryNotFoundError:
-            raise self._lacks(name) from None
+            return None
         except Exception as error:
             raise ModelError(
                 f"Could not download {name} of {self}: {_explain(error, self._repository)} "
@@ -66,11 +69,6 @@ class Files:
         self._snapshot = file.parents[name.count("/")]
         self._revision = self._snapshot.name
         return file
-
-    def _lacks(self, name: str) -> ModelError:
-        return ModelError(
-            f"{self} has no {name}. Check {self.key} against the layouts in docs/checkpoints.md."
-        )
 
 
 def whole(file: Path) -> Path:

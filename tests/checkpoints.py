@@ -54,6 +54,7 @@ def write_minivla(folder: Path, vq: bool = False, full_size: bool = False) -> So
     projector |= _linear("4", width, width)
     llm = _decoder(width, mlp, layers, width, keys, bias=True)
     llm = draw(_under("llm.model", llm | {"embed_tokens.weight": (rows, width)}))
+    llm["llm.model.norm.weight"][::2] *= -1  # Or tied embeddings make a token predict itself.
     llm["llm.lm_head.weight"] = llm["llm.model.embed_tokens.weight"]
     parts = {"vision_backbone": draw(towers), "projector": draw(_under("projector", projector))}
     torch.save({"model": parts | {"llm_backbone": llm}}, run / MINIVLA_WEIGHTS)
@@ -99,6 +100,24 @@ def write_pi0(folder: Path, full_size: bool = False) -> Source:
     save_file(weights, policy / "model.safetensors")
     _pi0_settings(policy, chunk, replan, 14 * math.isqrt(vision[3]))
     return Source(policy, folder / "tokenizer")
+
+
+def edit(file, change):
+    """Let `change` alter the content of a JSON file in place."""
+    content = json.loads(file.read_text())
+    change(content)
+    _json(file, content)
+
+
+def copied(network, file):
+    """The names of the weights that do not lie in a mapping of `file`."""
+    ending, lines = str(file.resolve()), Path("/proc/self/maps").read_text().splitlines()
+    spans = [line.split()[0].split("-") for line in lines if line.endswith(ending)]
+    return {
+        name
+        for name, weight in network.named_parameters()
+        if not any(int(start, 16) <= weight.data_ptr() < int(end, 16) for start, end in spans)
+    }
 
 
 def _pi0_settings(policy, chunk, replan, size):

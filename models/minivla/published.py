@@ -29,6 +29,8 @@ _VQ_FOLDERS = {
 }
 _EXTRA_TOKENS = 256
 _ROW_MULTIPLE = 64
+_WITH_ADDED_TOKENS = {151_643: 151_665}
+"""Qwen2.5's count. Other Qwens have the same words, and would shift every action token."""
 
 
 class _Vla(BaseModel):
@@ -153,8 +155,9 @@ def _last_step(files: Files) -> str:
 
 def _end_id(text: Text, extra: bool, rows: int) -> int:
     """Upstream may add extra tokens, and then pads the embeddings."""
-    size = text.size(added_tokens=True)
+    words = text.size(added_tokens=False)
+    size = _WITH_ADDED_TOKENS.get(words) or text.size(added_tokens=True)
     possible = [size + _EXTRA_TOKENS] if extra else [size, size + _EXTRA_TOKENS]
     if not any(0 <= rows - tokens < _ROW_MULTIPLE for tokens in possible):
         raise text.mismatch(f"it makes {possible[0]} tokens, and the model has {rows} embeddings")
-    return size + _EXTRA_TOKENS if extra else text.size(added_tokens=False)
+    return size + _EXTRA_TOKENS if extra else words

@@ -18,7 +18,7 @@ from models.text import Text
 
 if TYPE_CHECKING:
     from models.minivla.codec import Ids
-    from models.policy import Floats, Pixels
+    from models.observations import Floats, Pixels
 
 BINS = 256
 _EDGES = np.linspace(-1, 1, BINS)

@@ -37,6 +37,11 @@ def read(source: Source) -> tuple[PI0ForConditionalGeneration, Codec, list[Path]
     config = parse(config_file, Config, "the config of a LeRobot policy")
     _check_kind(config, files)
     processors = Processors(files)
+    if processors.mode("normalizer", "VISUAL", config) != "IDENTITY":
+        raise ModelError(
+            f"{files} normalises images by a data set's statistics, which π0 does not expect. "
+            "Use a checkpoint that was trained with VISUAL set to IDENTITY."
+        )
     if not (views := processors.views(config)):
         raise ModelError(f"{config_file} has no camera. Add those of training to input_features.")
     statistics = Statistics(files, config, processors, source.dataset)
@@ -47,7 +52,8 @@ def read(source: Source) -> tuple[PI0ForConditionalGeneration, Codec, list[Path]
     stored.ignore(IN_WEIGHTS)
     network = read_network(stored, config.model_dump(include=set(Flow.model_fields)))
     vlm = network.model.vlm.config
-    if (size := text.size(added_tokens=False)) != (rows := vlm.text_config.vocab_size):
+    size, rows = text.size(added_tokens=False), vlm.text_config.vocab_size
+    if not size <= rows <= text.size(added_tokens=True):
         raise text.mismatch(f"it makes {size} tokens, and the model has {rows} embeddings")
     settings = Settings(
         image_size=vlm.vision_config.image_size,

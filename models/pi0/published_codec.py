@@ -15,7 +15,7 @@ from models.hub import parse, whole
 from models.text import Text
 
 if TYPE_CHECKING:
-    from models.policy import Floats, Observations, Pixels
+    from models.observations import Floats, Observations, Pixels
 
 View = Literal["scene", "wrist"]
 

@@ -103,13 +103,18 @@ class Processors:
     def step(self, name: str) -> Step:
         return self._steps.get(f"{name}_processor") or Step.model_validate({})
 
+    def mode(self, step: str, kind: str, config: Config) -> Mode:
+        modes = self.step(step).config.norm_map or config.normalization_mapping
+        return modes.get(kind, "IDENTITY")
+
     def views(self, config: Config) -> list[View]:
         """The first camera of each kind, in the checkpoint's order. The others stay masked."""
         renames = self.step("rename_observations").config.rename_map
         original = {new: old for old, new in renames.items()}
         cameras = [name for name, each in config.input_features.items() if each.type == "VISUAL"]
-        if renamed := [name for name in cameras if name in original]:
-            cameras = renamed if len(renamed) > 1 else cameras
+        if any(name in original for name in cameras):
+            # Those of pi0_base's slots to which no camera was renamed were empty in training.
+            cameras = [name for name in cameras if name in original or not name.endswith("_0_rgb")]
         views: list[View] = [
             "wrist"
             if re.search("wrist|hand|(image|camera)2", original.get(name, name))

@@ -11,6 +11,7 @@ from models.pi0.published_processors import Config, Processors
 from models.stored import Stored
 
 STATE, ACTION = "observation.state", "action"
+_STEPS = {STATE: "normalizer", ACTION: "unnormalizer"}
 _PAIRS = {
     "MEAN_STD": ("mean", "std"),
     "MIN_MAX": ("min", "max"),
@@ -27,11 +28,7 @@ class Statistics:
     def __init__(
         self, files: Files, config: Config, processors: Processors, dataset: str | None
     ) -> None:
-        self._files, self._config = files, config
-        self._steps = {
-            STATE: processors.step("normalizer"),
-            ACTION: processors.step("unnormalizer"),
-        }
+        self._files, self._config, self._processors = files, config, processors
         self._found: dict[str, dict[str, Any]] = {STATE: {}, ACTION: {}}
         self.read: list[Path] = []
         if dataset:
@@ -45,19 +42,19 @@ class Statistics:
             self.read.append(whole(file))
             self._found |= parse(file, dict[str, dict[str, Any]], "a data set's statistics")
             return
-        for feature, step in self._steps.items():
-            if step.state_file:
-                self.read.append(files.get(step.state_file))
+        for feature, step in _STEPS.items():
+            if name := processors.step(step).state_file:
+                self.read.append(files.get(name))
                 self._found[feature] = _vectors(Stored(self.read[-1]), f"{feature}.")
 
     def scale(self, feature: str, weights: Stored) -> Scale:
-        config, options = self._config, self._steps[feature].config
+        config, options = self._config, self._processors.step(_STEPS[feature]).config
         kind, width = ("STATE", config.max_state_dim)
         if feature == ACTION:
             kind, width = ("ACTION", config.max_action_dim)
         declared = (config.input_features | config.output_features).get(feature)
         size = min(width, declared.shape[0] if declared else width)
-        mode = (options.norm_map or config.normalization_mapping).get(kind, "IDENTITY")
+        mode = self._processors.mode(_STEPS[feature], kind, config)
         if mode == "IDENTITY":
             return Scale(centre=[0] * size, spread=[1] * size, width=width)
         module = "unnormalize_outputs" if feature == ACTION else "normalize_inputs"
