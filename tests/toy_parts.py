@@ -1,9 +1,14 @@
 """A part as small as can be that has what the real ones have, and their troubles too."""
 
+from functools import cache
+
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+from models.graphs.export import convert, export
+from models.graphs.int8 import Calibration
 from models.graphs.part import Axis, FrozenPart
 
 WIDTH = 32
@@ -25,7 +30,7 @@ class Block(nn.Module):
 
     def forward(self, hidden, present):
         query, key, value = self.qkv(F.rms_norm(hidden, [WIDTH], self.gain))[:, None].chunk(3, -1)
-        mask = (present[:, None, None] - 1) * 1e4
+        mask = (torch.cat([present, present], 1)[:, None, None, -hidden.shape[1] :] - 1) * 1e4
         mixed = F.scaled_dot_product_attention(query, key, value, mask).flatten(0, 2)
         added = torch.addmm(hidden.flatten(0, 1), mixed * 1e6, self.out.t()).view_as(hidden)
         # This grows with the square of the input, so the example does not show it overflowing.
@@ -44,3 +49,24 @@ def toy_part():
         torch.manual_seed(0)
         module = Block().requires_grad_(False)
     return FrozenPart("toy", module, inputs(2, 5), [{0: BATCH, 1: TOKENS}] * 2, wide=r"down\.")
+
+
+@cache
+def _graphs(folder):
+    fp32 = export(toy_part(), folder / "fp32", "fp32")
+    made = {each: convert(fp32, folder / each, each) for each in ("fp16", "bf16", "int8")}
+    calibration = Calibration({"toy": made["int8"]}, "cpu")
+    calibration.engines["toy"](*inputs(4, 12, seed=1))
+    quantised = calibration.quantise(folder / "calibrated")["toy"]
+    return made | {"fp32": fp32, "uncalibrated": made["int8"], "int8": quantised}
+
+
+@pytest.fixture(name="graphs")
+def toy_graphs(tmp_path_factory):
+    """By precision. The part is traced once for all tests, which must not change the files."""
+    return _graphs(tmp_path_factory.getbasetemp() / "toy-graphs")
+
+
+def error(outputs, expected):
+    pairs = zip(outputs, expected, strict=True)
+    return float(torch.stack([(a.cpu() - b).norm() / b.norm() for a, b in pairs]).max())

@@ -7,6 +7,8 @@ import torch
 
 from models.engines import Device, Engine
 from models.engines.acceptance import TOLERANCE, accepted, reference_error
+from models.engines.tensorrt_api import installed
+from models.engines.tensorrt_plans import cached_engine
 from models.errors import ModelError
 from models.graphs.graph import Graph
 
@@ -25,6 +27,8 @@ def require(engine: Literal["tensorrt", "onnxruntime", "torch"], device: Device)
     place = "the CPU" if device == "cpu" else torch.cuda.get_device_name()
     if engine == "torch":
         return f"torch {torch.__version__} on {place}"
+    if engine == "tensorrt":
+        return f"TensorRT {installed().__version__} on {place}"
     import onnxruntime
 
     from models.engines.onnx_runtime import GET_CUDA, has_cuda
@@ -41,6 +45,8 @@ def open_engine(
     require(engine, device)
     if graph.needs_calibration:
         raise ModelError(f"{graph.name} is not calibrated for int8. Run `mute-node model build`.")
+    if engine == "tensorrt":
+        return cached_engine(installed(), graph, device, plans)
     from models.engines.onnx_runtime import OnnxRuntimeEngine
 
     return accepted(OnnxRuntimeEngine(graph, device), graph, device)

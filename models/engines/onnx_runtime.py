@@ -1,5 +1,6 @@
 """An exported part, run by ONNX Runtime on the CPU or on the GPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,11 @@ class OnnxRuntimeEngine:
             raise ModelError("ONNX Runtime cannot run bf16 on the CPU. Use fp32 or int8.")
         if device == "cuda" and not has_cuda():
             raise ModelError(f"This ONNX Runtime has no CUDA provider. {GET_CUDA}")
-        self._graph, self._on_cpu = graph, device == "cpu"
+        self._graph, self._device = graph, device
+        self._in_place = device == "cuda"
         self._outputs = [*graph.outputs, *graph.manifest.probes]
-        provider = _CPU if self._on_cpu else (_CUDA, _cuda_options(graph))
+        self._output_shapes: dict[tuple[torch.Size, ...], list[list[int]]] = {}
+        provider = _CPU if device == "cpu" else (_CUDA, _cuda_options(graph))
         try:
             self._session = onnxruntime.InferenceSession(
                 str(graph.files.onnx), _options(), providers=[provider], enable_fallback=False
@@ -45,15 +48,36 @@ class OnnxRuntimeEngine:
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         self._graph.check_shapes(inputs)
-        if not self._on_cpu:
-            return self._run_on_gpu([each.float().contiguous() for each in inputs])
+        if self._in_place:
+            return self._run_in_place(inputs)
         feed = dict(
             zip(self._graph.inputs, (each.numpy(force=True) for each in inputs), strict=True)
         )
         return tuple(map(torch.from_numpy, self._session.run(self._outputs, feed)))
 
-    def _run_on_gpu(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        raise NotImplementedError
+    def _run_in_place(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Read and write torch's own memory, so that nothing leaves the device."""
+        device = self._device
+        inputs = [each.detach().to(device, torch.float32).contiguous() for each in inputs]
+        binding, index = self._session.io_binding(), inputs[0].device.index or 0
+        for name, each in zip(self._graph.inputs, inputs, strict=True):
+            binding.bind_input(name, device, index, np.float32, list(each.shape), each.data_ptr())
+        if device == "cuda":
+            # ONNX Runtime has a stream of its own, which it synchronises before it returns.
+            torch.cuda.current_stream().synchronize()
+        key = tuple(each.shape for each in inputs)
+        if key not in self._output_shapes:
+            # It tells the outputs' shapes only after a run.
+            for name in self._outputs:
+                binding.bind_output(name, device, index)
+            self._session.run_with_iobinding(binding)
+            self._output_shapes[key] = [each.shape() for each in binding.get_outputs()]
+            binding.clear_binding_outputs()
+        outputs = tuple(inputs[0].new_empty(shape) for shape in self._output_shapes[key])
+        for name, each in zip(self._outputs, outputs, strict=True):
+            binding.bind_output(name, device, index, np.float32, list(each.shape), each.data_ptr())
+        self._session.run_with_iobinding(binding)
+        return outputs
 
 
 def _options() -> Any:

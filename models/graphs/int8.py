@@ -61,7 +61,7 @@ class Calibration:
 
     def __init__(self, graphs: Mapping[str, Graph], device: Device) -> None:
         for graph in graphs.values():
-            if graph.precision != "int8" or (graph.manifest.probes == () and graph.manifest.wide):
+            if not graph.needs_calibration:
                 raise ModelError(f"Cannot calibrate {graph}. Export the model for int8.")
         self._graphs, self._device = graphs, device
         self._runs_on: Device = "cuda" if device == "cuda" and has_cuda() else "cpu"
@@ -134,5 +134,9 @@ def _weights(draft: Draft, weight: Array, levels: int) -> str:
     """Symmetric, with a scale for each output channel."""
     peaks = np.abs(weight).max(axis=0)
     step = np.where(peaks > 1e-30, peaks / levels, 1).astype(np.float32)
-    parts = np.rint(weight / step).astype(np.int8), step, np.zeros(step.shape, np.int8)
+    parts: list[Array] = [
+        np.rint(weight / step).astype(np.int8),
+        step,
+        np.zeros_like(step, np.int8),
+    ]
     return draft.add("DequantizeLinear", *map(draft.constant, parts), axis=1)

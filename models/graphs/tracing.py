@@ -99,6 +99,7 @@ def _to_onnx(part: FrozenPart, inputs: list[str], outputs: list[str]) -> ir.Mode
 
     passes.InlinePass()(model)
     onnxscript.optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=may_fold)
+    _subtract_to_negate(model.graph)
     ir.passes.Sequential(
         passes.RemoveUnusedNodesPass(),
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
@@ -112,14 +113,26 @@ def _to_onnx(part: FrozenPart, inputs: list[str], outputs: list[str]) -> ir.Mode
     return model
 
 
+def _subtract_to_negate(graph: ir.Graph) -> None:
+    """`x[-n:]` negates a length, which early TensorRT 10 may not do to a shape."""
+    for node in graph:
+        if node.op_type == "Neg" and node.outputs[0].dtype == ir.DataType.INT64:
+            zero = ir.node("Constant", [], {"value_int": 0})
+            difference = ir.node("Sub", [zero.outputs[0], node.inputs[0]])
+            ir.convenience.replace_nodes_and_values(
+                graph, node, [node], [zero, difference], node.outputs, difference.outputs
+            )
+
+
 def _detach_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
     """Leave placeholders in the model, so that serialising it copies no weights."""
     weights = {}
     for name, value in model.graph.initializers.items():
         if (tensor := value.const_value) is not None and tensor.nbytes >= INLINE_BYTES:
             weights[name] = tensor
+            shape = ir.Shape(tensor.shape.numpy())
             value.const_value = ir.ExternalTensor(
-                "pending", 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape), name=name
+                "pending", 0, tensor.nbytes, tensor.dtype, shape=shape, name=name
             )
     return weights
 

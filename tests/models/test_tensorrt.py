@@ -1,0 +1,117 @@
+"""The builder against TensorRT-RTX. The cache and the runtime against a stand-in."""
+
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import onnx
+import pytest
+from fake_tensorrt import STREAM, FakeTensorRt
+from rtx import build_with_rtx
+from toy_parts import WIDTH, inputs, toy_graphs  # noqa: F401
+
+from models.engines.loading import TOLERANCE, reference_error
+from models.engines.tensorrt_plans import cached_engine
+from models.errors import ModelError
+from models.graphs.export import convert
+
+
+@pytest.fixture
+def trt(monkeypatch):
+    return FakeTensorRt(monkeypatch)
+
+
+def kept(folder):
+    return sorted(path for path in folder.iterdir() if path.suffix != ".lock")
+
+
+@pytest.mark.parametrize("precision", TOLERANCE)
+def test_rtx_builds_every_precision(graphs, precision):
+    assert build_with_rtx(graphs[precision]) > graphs[precision].weight_bytes
+
+
+def test_the_parser_names_an_operator_that_it_lacks(graphs, tmp_path):
+    graph = convert(graphs["fp32"], tmp_path, "fp32")
+    model = onnx.load(graph.files.onnx, load_external_data=False)
+    next(node for node in model.graph.node if node.op_type == "Softmax").op_type = "Det"
+    graph.files.onnx.write_bytes(model.SerializeToString())
+    with pytest.raises(ModelError, match=r"(?s)could not parse.*Det"):
+        build_with_rtx(graph)
+
+
+def test_the_builder_gives_its_reason(graphs, tmp_path):
+    graph = convert(graphs["fp32"], tmp_path, "fp32")
+    graph.inputs["input_0"] = (*graph.inputs["input_0"][:2], WIDTH + 1)
+    with pytest.raises(ModelError, match=r"(?s)could not build.*input_0"):
+        build_with_rtx(graph)
+
+
+def test_the_profile_is_the_axes_and_fp32_is_not_tf32(trt, graphs, tmp_path):
+    cached_engine(trt, graphs["fp16"], "cpu", tmp_path)
+    assert trt.profile["input_0"] == ((1, 1, WIDTH), (1, 6, WIDTH), (4, 12, WIDTH))
+    assert not trt.cleared
+    cached_engine(trt, graphs["fp32"], "cpu", tmp_path)
+    assert trt.cleared == [trt.BuilderFlag.TF32]
+
+
+def test_a_run_waits_for_its_inputs_and_is_waited_for(trt, graphs, tmp_path):
+    cached_engine(trt, graphs["fp32"], "cpu", tmp_path)
+    assert trt.events == ["wait for torch", f"run on {STREAM}", "synchronise"]
+
+
+def test_plans_are_cached_by_graph_gpu_and_version(trt, graphs, tmp_path):
+    def builds_and_plans(precision):
+        for _ in range(2):
+            cached_engine(trt, graphs[precision], "cpu", tmp_path)
+        return trt.builds, len(kept(tmp_path))
+
+    assert builds_and_plans("fp32") == (1, 1)
+    assert builds_and_plans("fp16") == (2, 2)
+    trt.gpu = "NVIDIA Thor"
+    assert builds_and_plans("fp16") == (3, 3)
+    trt.__version__ = "11.0.0"
+    assert builds_and_plans("fp16") == (4, 3)
+
+
+def test_agents_that_start_together_build_once(trt, graphs, tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: cached_engine(trt, graphs["fp32"], "cpu", tmp_path), range(3)))
+    assert trt.builds == 1
+
+
+def inaccurate(content):
+    plan = content[:-4].replace(b"1.0 ", b"1.5 ")
+    return plan + zlib.crc32(plan).to_bytes(4, "little")
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda c: c[:-9], lambda c: c[::-1], inaccurate])
+def test_a_bad_plan_in_the_cache_is_rebuilt(trt, graphs, tmp_path, damage):
+    cached_engine(trt, graphs["fp32"], "cpu", tmp_path)
+    (plan,) = kept(tmp_path)
+    sound = plan.read_bytes()
+    plan.write_bytes(damage(sound))
+    (tmp_path / "plan.draft").write_bytes(b"left by a build that was killed")
+    engine = cached_engine(trt, graphs["fp32"], "cpu", tmp_path)
+    assert reference_error(engine, graphs["fp32"], "cpu") < 1e-5
+    assert (trt.builds, kept(tmp_path), plan.read_bytes()) == (2, [plan], sound)
+
+
+@pytest.mark.parametrize("gain", [1.1, float("nan")])
+def test_a_plan_that_misses_the_reference_is_not_kept(trt, graphs, tmp_path, gain):
+    trt.gain = gain
+    with pytest.raises(ModelError, match="does not reproduce"):
+        cached_engine(trt, graphs["fp32"], "cpu", tmp_path)
+    assert not kept(tmp_path)
+
+
+@pytest.mark.parametrize("call", ["build", "load", "context", "run"])
+def test_a_failure_carries_what_tensorrt_logged(trt, graphs, tmp_path, call):
+    trt.failing = call
+    with pytest.raises(ModelError, match=f"out of memory in {call}"):
+        cached_engine(trt, graphs["fp32"], "cpu", tmp_path)
+    assert not kept(tmp_path)
+
+
+def test_a_cache_that_cannot_be_written_is_named(trt, graphs, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(ModelError, match="Cannot keep TensorRT's engines in"):
+        cached_engine(trt, graphs["fp32"], "cpu", tmp_path / "file" / "plans")
