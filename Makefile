@@ -2,22 +2,30 @@ PYTHON ?= python3
 # The torch that the tests run on. A .venv that has one already, such as a Jetson's, keeps it.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet
 ASSETS := .cache/libero-assets
 GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 
-.PHONY: install demo test lint libero libero-demo figures python-packages
+.PHONY: install demo test lint libero libero-demo figures python-packages test-tools
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install --quiet "$(TORCH)"
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip show --quiet torch 2>/dev/null || $(INSTALL) "$(TORCH)"
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/libero-installed: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[libero]"
-	$(BIN)/pip install --quiet --no-deps hf-libero==0.1.4
+	$(INSTALL) --editable ".[libero]"
+	$(INSTALL) --no-deps hf-libero==0.1.4
+	touch $@
+
+# Built from source as root, jetson-stats would install a system service.
+# tensorrt-stubs asks for all of TensorRT, which a type check does not need.
+.venv/dev-installed: .venv/installed
+	$(INSTALL) --only-binary jetson-stats --editable ".[dev,jtop]"
+	$(INSTALL) --no-deps tensorrt-stubs==10.13.0.35.1
 	touch $@
 
 python-packages:
@@ -32,20 +40,17 @@ libero: python-packages .venv/libero-installed
 libero-demo: libero
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/libero-demo.sh runs/libero
 
-lint: install
+lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Built from source as root, jetson-stats would install a system service.
-.venv/jtop-installed: .venv/installed
-	$(BIN)/pip install --quiet --only-binary jetson-stats --editable ".[jtop]"
-	touch $@
-
-test: libero .venv/jtop-installed lint
+test-tools: libero .venv/dev-installed
 	scripts/system-packages.sh mosquitto mount util-linux
 	scripts/libero-assets.sh $(BIN)/python $(ASSETS)
+
+test: test-tools lint
 	$(BIN)/pytest --numprocesses 2 -m "not processes"
 	$(BIN)/pytest -m processes
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import torch
 
 from coordinator.protocol.config import Testbed
-from edge_runtime.node import Node
-from edge_runtime.pacing import Pace
+from edge_runtime.agent import open_node
 from edge_runtime.power.costs import Work
 from edge_runtime.rollout import roll_out
 from edge_runtime.training import Descent, take
@@ -18,7 +17,7 @@ from models.policy import concatenate, decisions
 
 def workload(testbed: Testbed, name: str, config_folder: Path) -> dict[Work, Callable[[], int]]:
     """Each callable does a little work under a blank adapter, and returns how many units."""
-    node = Node(testbed, name, config_folder, Pace(None))
+    node = open_node(testbed, name, config_folder)
     node.equip()
     world, policy, training = node.world, node.policy, testbed.training
     task, seeds = min(node.mix), itertools.count()

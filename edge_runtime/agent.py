@@ -10,13 +10,21 @@ from coordinator.protocol.config import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.seeds import derive_seed
 from edge_runtime import jobs
+from edge_runtime.model import Model
 from edge_runtime.node import Node
 from edge_runtime.pacing import Pace, Paced
 from edge_runtime.power.budget import Budget
 from edge_runtime.unlearning import orders
+from edge_runtime.worlds.loading import load_world, task_mix
 from models.errors import ModelError
 
 MAX_INTERRUPTED = 4
+
+
+def open_node(testbed: Testbed, name: str, folder: Path, budget: Budget | None = None) -> Node:
+    """With the world and the model that the config in `folder` names."""
+    world, model = load_world(testbed, folder), Model(testbed, name, folder)
+    return Node(testbed, name, world, task_mix(testbed, world, name), model, Pace(budget))
 
 
 class Agent:
@@ -28,7 +36,7 @@ class Agent:
     def __init__(
         self, testbed: Testbed, name: str, config_folder: Path, budget: Budget | None = None
     ) -> None:
-        self.node = Node(testbed, name, config_folder, Pace(budget))
+        self.node = open_node(testbed, name, config_folder, budget)
         self.activity = "idle"
         self._boot = uuid.uuid4().hex[:8]
         self._interrupted: dict[bytes, tuple[Paced[Message], Adapter]] = {}

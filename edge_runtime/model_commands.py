@@ -78,9 +78,8 @@ def check(
 @contextmanager
 def _loaded(config: Path, name: str, must_be_built: bool) -> Iterator["Node"]:
     """The agent must be stopped: a board has no room for a second copy of the model."""
+    from edge_runtime.agent import open_node
     from edge_runtime.model import Model
-    from edge_runtime.node import Node
-    from edge_runtime.pacing import Pace
 
     testbed = load_testbed(config)
     runtime, unbuilt = testbed.runtime(name), f"Run `mute-node model build --node {name}`."
@@ -89,7 +88,7 @@ def _loaded(config: Path, name: str, must_be_built: bool) -> Iterator["Node"]:
         folder = Model(testbed, name, here).export_folder
         if must_be_built and runtime.engine != "torch" and not folder.exists():
             raise MuteError(f"There is no export in {folder}. {unbuilt}")
-        node = Node(testbed, name, here, Pace(None))
+        node = open_node(testbed, name, here)
         if must_be_built and not node.policy.engines and not node.calibrator.is_done(node.store):
             raise MuteError(f"INT8 is not calibrated on this node's present data. {unbuilt}")
         node.equip()

@@ -1,7 +1,6 @@
 """The parts of one node, as its jobs use them."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import torch
 
@@ -14,17 +13,23 @@ from edge_runtime.pacing import Pace, Paced
 from edge_runtime.recording import Rollout, Start
 from edge_runtime.rollout import roll_out
 from edge_runtime.store import Entry, Store
-from edge_runtime.worlds.loading import load_world, task_mix
+from edge_runtime.worlds import World
 from models.policy import Features
 
 
 class Node:
-    def __init__(self, testbed: Testbed, name: str, config_folder: Path, pace: Pace) -> None:
+    def __init__(
+        self,
+        testbed: Testbed,
+        name: str,
+        world: World,
+        mix: dict[str, float],
+        model: Model,
+        pace: Pace,
+    ) -> None:
         self.testbed, self.name, self.pace = testbed, name, pace
-        self.world = load_world(testbed, config_folder)
-        self.mix = task_mix(testbed, self.world, name)
+        self.world, self.model, self.mix = world, model, mix
         """The testbed's tasks, each with its share of this node's own work."""
-        self.model = Model(testbed, name, config_folder)
         self.policy, self.graphs = self.model.load(self.world)
         self.store = Store(testbed.node_dir(name))
         capacity = self.model.runtime.feature_cache

@@ -36,7 +36,9 @@ class Trajectory:
             arrays["wrists"] = self.wrists
         if self.stride > 1:
             arrays["stride"] = np.array(self.stride)
-        return safetensors.numpy.save({name: array.copy() for name, array in arrays.items()})
+        return safetensors.numpy.save(
+            {name: np.array(each, order="C") for name, each in arrays.items()}
+        )
 
     @cached_property
     def id(self) -> str:

@@ -37,7 +37,7 @@ class LoraHead:
 
     def bind(self, linear: Linear) -> Project:
         """The layer under the adapter that is live now."""
-        downs = [self.parameters[f"{name}.lora_A.weight"] for name in linear.shapes]
+        downs: list[Tensor] = [self.parameters[f"{name}.lora_A.weight"] for name in linear.shapes]
         ups = [self.parameters[f"{name}.lora_B.weight"] for name in linear.shapes]
         down, up = (torch.cat(downs), torch.block_diag(*ups)) if ups[1:] else (downs[0], ups[0])
         weight, bias = linear.weight, linear.bias

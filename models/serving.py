@@ -35,6 +35,8 @@ class SplitPolicy(ABC):
     """A `Policy` whose frozen parts are run by `engines`, which may be replaced at any time."""
 
     head: LoraHead
+    horizon: int
+    replan: int
 
     def __init__(
         self,

@@ -45,6 +45,10 @@ class Stock(ABC):
         return torch.as_tensor(array, device=self._device)
 
 
+def _clipped(actions: Floats) -> Floats:
+    return actions.clip(-1, 1).astype(np.float32)
+
+
 class _MiniVla(Stock):
     @torch.inference_mode()
     def act(self, seen: Observations, instruction: str, rng: torch.Generator) -> Floats:
@@ -62,7 +66,7 @@ class _MiniVla(Stock):
             do_sample=False,
             logits_processor=[only_actions],
         )
-        return np.clip(self._codec.decode(chosen.numpy(force=True)), -1, 1, dtype=np.float32)
+        return _clipped(self._codec.decode(chosen.numpy(force=True)))
 
     def loss(self, seen: Observations, instruction: str, chunks: Floats, **draws: Tensor) -> Tensor:
         ids, targets = self._codec.action_ids, self._codec.encode(chunks)
@@ -89,7 +93,7 @@ class _Pi0(Stock):
         inputs = self._inputs(seen, instruction)
         chunks = self.network.sample_actions(**inputs, noise=self._tensor(noise)).numpy(force=True)
         planned = self._codec.decode(chunks, seen.states, self._action_dim)
-        return np.clip(planned[:, : self._codec.replan], -1, 1, dtype=np.float32)
+        return _clipped(planned[:, : self._codec.replan])
 
     def loss(self, seen: Observations, instruction: str, chunks: Floats, **draws: Tensor) -> Tensor:
         self.network.config.loss_reduction = "none"

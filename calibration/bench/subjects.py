@@ -9,7 +9,8 @@ from transformers import PI0ForConditionalGeneration
 
 from coordinator.protocol.commandline import say
 from coordinator.protocol.model_config import Runtime
-from edge_runtime.worlds.tabletop import Tabletop
+from edge_runtime.recording import stacked
+from edge_runtime.worlds.tabletop import Tabletop, TabletopEpisode
 from models import images, memory
 from models.backbones import Checkpoint, is_nano
 from models.checkpoint import Source
@@ -62,14 +63,14 @@ class Subject:
         """Observations, and chunks of actions to go with them."""
         rng, backbone = np.random.default_rng(seed), self.checkpoint.backbone
         if is_nano(backbone.name):
-            seen = [Tabletop().start("red", seed + 100 * i).observe() for i in range(count)]
-            frames, states = np.stack([s.image for s in seen]), np.stack([s.state for s in seen])
+            places = rng.uniform(0.05, 0.95, (count, 2)).tolist()
+            seen = stacked([TabletopEpisode((x, y), (0, 0)).observe() for x, y in places])
         else:
             frames = (255 * images.made_up(count, 224, 1 + seed)).byte().permute(0, 2, 3, 1).numpy()
-            states = rng.standard_normal((count, 8), np.float32)
+            seen = Observations(frames, rng.standard_normal((count, 8), np.float32))
         horizon = backbone.layout.flow.chunk if backbone.layout.flow else 1
         chunks = rng.uniform(-1, 1, (count, horizon, self.action_dim)).astype(np.float32)
-        return Observations(frames, states), chunks
+        return seen, chunks
 
     def policy(self, runtime: Runtime, folder: Path) -> SplitPolicy:
         """As a node would run it. A full-size export is kept in `folder`."""

@@ -105,9 +105,10 @@ def run(app: typer.Typer, *expected: type[Exception]) -> NoReturn:
     `expected` are further errors whose message is meant for the user.
     """
     hold_lifeline()
+    explained: tuple[type[Exception], ...] = (MuteError, OSError, *expected)
     try:
         app()
-    except (MuteError, OSError, *expected) as error:
+    except explained as error:
         say(f"Error: {error}")
         sys.exit(1)
     sys.exit(0)

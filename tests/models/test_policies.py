@@ -94,7 +94,9 @@ def test_an_adapter_and_its_gradient_are_those_of_peft(merge_up_to, monkeypatch)
     policy, stock = policy_of(checkpoint, adapted=True), Stock.of(checkpoint, 7)
     targets = rf"model\.dit\.{PROJECTIONS}|.*(state_proj|action_(in|out)_proj|mlp_in|mlp_out)"
     theirs = {
-        name.removeprefix("model.dit.").removeprefix("embed_action_time.").replace("default.", ""): p
+        name.removeprefix("model.dit.")
+        .removeprefix("embed_action_time.")
+        .replace("default.", ""): p
         for name, p in stock.add_lora(8, targets).items()
     }
     assert theirs.keys() == policy.head.parameters.keys()
