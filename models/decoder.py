@@ -67,10 +67,11 @@ class Norm(nn.Module):
         self.register_buffer("gain", weight.float() + (1 if shape.family == "gemma" else 0))
 
     def bind(self) -> Project:
-        gain = self.gain
-        return partial(
-            functional.rms_norm, normalized_shape=gain.shape, weight=gain, eps=self.epsilon
-        )
+        gain, epsilon = self.gain, self.epsilon
+        if torch.onnx.is_in_onnx_export():
+            # The form that ONNX Runtime and TensorRT know, and run as one kernel.
+            return lambda x: x / (x.pow(2).mean(-1, keepdim=True) + epsilon).sqrt() * gain
+        return partial(functional.rms_norm, normalized_shape=gain.shape, weight=gain, eps=epsilon)
 
 
 class Placement(NamedTuple):
@@ -106,7 +107,7 @@ class _Layer(nn.Module):
             all_three = qkv(attention_norm(hidden)).view(count, new, -1, width).transpose(1, 2)
             turning, value = all_three.split_with_sizes([heads + shared, shared], 1)
             first, second = turning.split_with_sizes([width // 2] * 2, 3)
-            turned = turning * at.cos + torch.cat([second, first], 3) * at.sin
+            turned = (turning * at.cos).addcmul(torch.cat([second, first], 3), at.sin)
             query, key = turned.split_with_sizes([heads, shared], 1)
             keys, values = key, value
             if past is not None:
@@ -146,9 +147,9 @@ class Decoder(nn.Module):
         new = blocks.shape[0]
         angles = (present.cumsum(1) - 1)[:, None, -new:, None] * self.frequencies
         order = torch.cat([torch.zeros_like(present[0, :-new]), blocks])
-        visible = (order <= blocks[:, None]) & (present[:, None, None, :] > 0)
-        groups = self.shape.heads // self.shape.key_value_heads
-        mask = torch.where(visible, 0.0, _MASKED).repeat(1, 1, groups, 1)
+        queries = torch.cat([blocks] * (self.shape.heads // self.shape.key_value_heads))
+        visible = (order <= queries[:, None]) & (present[:, None, None, :] > 0)
+        mask = torch.where(visible, 0.0, _MASKED)
         return Placement(angles.cos(), angles.sin() * self.signs, mask)
 
     def bind(self, bind: Bind = frozen) -> list[Step]:

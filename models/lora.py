@@ -6,7 +6,7 @@ where their overhead is most of the time.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import linear as project
 
-from models.linear import Linear, Project
+from models.linear import Bind, Linear, Project
 
 Adapter = dict[str, NDArray[np.float32]]
 
@@ -33,6 +33,7 @@ class LoraHead:
                     matrices[f"{name}.lora_A.weight"] = linear.weight.new_zeros(rank, inputs)
                     matrices[f"{name}.lora_B.weight"] = linear.weight.new_zeros(outputs, rank)
         self.parameters = {name: nn.Parameter(matrices[name]) for name in sorted(matrices)}
+        self._served: tuple[object, Bind] = None, self.bind
         self.load(self.blank(seed=0))
 
     def bind(self, linear: Linear) -> Project:
@@ -50,6 +51,13 @@ class LoraHead:
 
         return adapted
 
+    def served(self) -> Bind:
+        """`bind` for acting. It has no gradients, and is remembered until the adapter changes."""
+        state = [(each.data_ptr(), each._version) for each in self.parameters.values()]
+        if state != self._served[0]:
+            self._served = state, cache(torch.no_grad()(self.bind))
+        return self._served[1]
+
     @contextmanager
     def trying(self, adapter: Mapping[str, NDArray[np.float32]]) -> Iterator[None]:
         """Run under another adapter, with no gradients. The live one is not touched."""
@@ -62,7 +70,7 @@ class LoraHead:
             with torch.no_grad():
                 yield
         finally:
-            self.parameters = live
+            self.parameters, self._served = live, (None, self.bind)
 
     def blank(self, seed: int) -> Adapter:
         """An adapter that changes nothing yet: A as peft draws it, and B zero."""

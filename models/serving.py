@@ -62,10 +62,10 @@ class SplitPolicy(ABC):
         @cache
         def embed(instruction: str) -> tuple[Tensor, Tensor]:
             words = embeddings[prompt(instruction)].to(setup.device, torch.float32)
+            # Padding takes no position, and goes before the last token so that it stays last.
             padding = self._words - len(words)
-            present = torch.ones(len(words), device=setup.device)
-            pad = torch.nn.functional.pad
-            return pad(words, (0, 0, 0, padding)), pad(present, (0, padding))
+            present = words.new_tensor([1] * (len(words) - 1) + [0] * padding + [1])
+            return torch.cat([words[:-1], words[-1:].expand(padding + 1, -1)]), present
 
         self._embed = embed
 

@@ -34,7 +34,7 @@ def bench(
         int | None, typer.Option(min=1, max=1024, help="By default 1 to act, and 2 to train.")
     ] = None,
     repeats: Annotated[
-        int | None, typer.Option(min=1, help="By default 3, and 100 for a nano backbone.")
+        int | None, typer.Option(min=1, help="By default 3, and 200 for a nano backbone.")
     ] = None,
     threads: Annotated[int, typer.Option(min=1, help="CPU threads, for both sides.")] = 1,
     folder: Annotated[
@@ -59,7 +59,7 @@ def bench(
     except ValueError as error:
         raise MuteError(f"Cannot run that: {error}.") from error
     batch = batch or (1 if what == "act" else 2)
-    repeats = repeats or (100 if is_nano(backbone) else 3)
+    repeats = repeats or (200 if is_nano(backbone) else 3)
     run = {
         "bench": what,
         "backbone": backbone,

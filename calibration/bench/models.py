@@ -17,6 +17,7 @@ from edge_runtime.training import Descent
 from models.policy import Features, Floats
 
 _LEARNING_RATE = 1e-4
+_TURNS = 20
 
 
 def act(
@@ -29,13 +30,13 @@ def act(
     ours: list[Floats] = []
     theirs: list[Floats] = []
 
-    def run_ours(turn: int) -> None:
-        rng = torch.Generator().manual_seed(turn)
-        ours.append(policy.act(scenes[turn], [subject.instruction] * batch, rng))
+    def run_ours(call: int) -> None:
+        rng = torch.Generator().manual_seed(call)
+        ours.append(policy.act(scenes[call], [subject.instruction] * batch, rng))
 
-    def run_theirs(turn: int) -> None:
-        rng = torch.Generator().manual_seed(turn)
-        theirs.append(stock.act(scenes[turn], subject.instruction, rng))
+    def run_theirs(call: int) -> None:
+        rng = torch.Generator().manual_seed(call)
+        theirs.append(stock.act(scenes[call], subject.instruction, rng))
 
     ours_s, baseline_s = _medians(runtime, repeats, run_ours, run_theirs)
     errors = np.abs(np.subtract(ours, theirs))
@@ -59,7 +60,7 @@ def train(
         runtime,
         repeats,
         lambda _: cached.update(policy.encode(seen, subject.instruction, chunks)),
-        lambda turn: ours.step(policy.step_loss(cached, turn).mean()),
+        lambda call: ours.step(policy.step_loss(cached, call).mean()),
         lambda _: theirs.step(stock.loss(seen, subject.instruction, chunks).mean()),
     )
     return _ratio(ours_s, baseline_s) | {
@@ -70,16 +71,17 @@ def train(
 
 
 def _medians(runtime: Runtime, repeats: int, *works: Callable[[int], None]) -> list[float]:
-    """The first turn warms up, and is not counted."""
-    say(f"Timing {repeats} turns.")
+    """The first call warms up, and is not counted. The rest are shared among the turns."""
+    say(f"Timing {repeats} calls a side.")
     times: list[list[float]] = [[] for _ in works]
-    for turn in range(repeats + 1):
+    for turn in [[0], *np.array_split(range(1, repeats + 1), _TURNS)]:
         for work, taken in zip(works, times, strict=True):
-            began = time.perf_counter()
-            work(turn)
-            if runtime.device == "cuda":
-                torch.cuda.synchronize()
-            taken.append(time.perf_counter() - began)
+            for call in turn:
+                began = time.perf_counter()
+                work(int(call))
+                if runtime.device == "cuda":
+                    torch.cuda.synchronize()
+                taken.append(time.perf_counter() - began)
     return [median(taken[1:]) for taken in times]
 
 

@@ -43,8 +43,12 @@ def _attempt(world: Libero, task: str, rng: np.random.Generator) -> list[Lesson]
                 looks[step] = episode.observe()
             actions.append(next(script))
             if episode.step(actions[-1]):
-                actions += actions[-1:] * (CHUNK - 1)
                 break
+        push = rng.normal([0, 0, 0, 0, 0, 0, actions[-1][-1]], PUSH).astype(np.float32)
+        for _ in range(rng.integers(1, 4)):
+            episode.step(push)
+        if episode.over:
+            actions += actions[-1:] * (CHUNK - 1)
         # No chunk spans a push.
         for step, seen in looks.items():
             if len(chunk := np.stack(actions[step : step + CHUNK])) == CHUNK:
@@ -52,7 +56,4 @@ def _attempt(world: Libero, task: str, rng: np.random.Generator) -> list[Lesson]
                     (IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC
                 )
                 lessons.append(Lesson(np.array(image), seen.state, world.tasks[task], chunk))
-        push = rng.normal([0, 0, 0, 0, 0, 0, actions[-1][-1]], PUSH).astype(np.float32)
-        for _ in range(rng.integers(1, 4)):
-            episode.step(push)
     return lessons if episode.succeeded() else []

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PI0ForConditionalGeneration
+from transformers.utils import logging
 
 from calibration.pretrain.lessons import Lesson
 from calibration.pretrain.muon import Muon
@@ -18,7 +19,7 @@ from models.pi0.parts import Pi0
 
 TABLE_LESSONS = 40_000
 TABLE_BATCH, ARM_BATCH = 16, 32
-TABLE_WEIGHT = 0.4
+TABLE_WEIGHT = 0.6
 DRAWS = 3
 """Of noise and time for each lesson. They share its prefix, which is most of the work."""
 PEAK_LEARNING_RATE = 6e-3
@@ -77,7 +78,8 @@ def pretrain(
     driven = table_lessons(np.random.default_rng(seed))
     table = _Course(list(islice(driven, min(steps * TABLE_BATCH, TABLE_LESSONS))))
     libero, network = _Course(arm), _untrained()
-    inner, others = [], []
+    inner: list[Tensor] = []
+    others: list[Tensor] = []
     for name, weight in network.named_parameters():
         hidden = weight.ndim == 2 and (".layers." in name or "time_mlp" in name)
         (inner if hidden else others).append(weight)
@@ -93,4 +95,5 @@ def pretrain(
         adam.step()
         muon.step(rate)
         on_step(loss.item())
+    logging.disable_progress_bar()
     network.save_pretrained(folder)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from coordinator.progress import progress_bars
 
-SHIPPED_STEPS = {"minivla-nano": 2500, "pi0-nano": 10_000}
+SHIPPED_STEPS = {"minivla-nano": 2500, "pi0-nano": 5000}
 ARM_ATTEMPTS = 64
 """At each task. A short run makes fewer, since it would not get through them."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from calibration.pretrain.lessons import Lesson
 from edge_runtime.worlds import tabletop
 from models.pi0.nano import CHUNK
+from models.policy import Floats
 
 _SPOTS = {
     f"spot{4 * row + column}": (0.08 + 0.28 * column, 0.6 + 0.18 * row)
@@ -38,7 +39,8 @@ def table_lessons(rng: np.random.Generator) -> Iterator[Lesson]:
         instruction, episode, gate = draw_errand(rng)
         habit, over = tabletop.Habit(gate, rng.uniform(0.75, 1), tremor=0.04), False
         while not over:
-            seen, actions = episode.observe(), []
+            seen = episode.observe()
+            actions: list[Floats] = []
             while len(actions) < CHUNK and not over:
                 actions.append(tabletop.steer(episode, habit, rng))
                 over = episode.step(actions[-1])

@@ -37,7 +37,10 @@ class Vision(nn.Module):
 
 
 class Prefix(Decoder):
-    """Patches and a prompt, to the memory of the lower layers and that of the head's."""
+    """Patches and a prompt, to the memory of the lower layers and that of the head's.
+
+    The prompt's last token is the first action position. It leaves after the lower layers.
+    """
 
     def __init__(self, network: MiniVla) -> None:
         super().__init__(
@@ -45,13 +48,15 @@ class Prefix(Decoder):
         )
         self._split = -network.config.head_layers
 
-    def forward(self, hidden: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        memory = remember(self.bind(), hidden, self.place(present, causal(hidden)))[1]
-        return memory[:, : self._split], memory[:, self._split :]
+    def forward(self, hidden: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        steps, at = self.bind(), self.place(present, causal(hidden))
+        hidden, lower = remember(steps[: self._split], hidden, at)
+        upper = remember(steps[self._split :], hidden, at)[1]
+        return lower, upper[..., :-1, :], hidden[:, -1:]
 
 
 class DecodeStep(Decoder):
-    """The tokens at the action positions so far, through the lower layers."""
+    """Action tokens, through the lower layers."""
 
     def __init__(self, network: MiniVla) -> None:
         lower = network.llm.model.layers[: -network.config.head_layers]
@@ -99,14 +104,14 @@ def frozen_parts(network: MiniVla, codec: Codec) -> Iterator[FrozenPart]:
     yield FrozenPart("vision", module, (pixels,), [{0: batch}])
 
     prompt = codec.prompt("pick up the block")
-    words, present = table[prompt[:-1]].float().repeat(2, 1, 1), torch.ones(2, len(prompt) - 1)
-    present[1, -1] = 0
+    words, present = table[prompt].float().repeat(2, 1, 1), torch.ones(2, len(prompt))
+    present[1, -2] = 0
     hidden, present = with_patches(words, present, patches)
     module, both = Prefix(network), {0: batch, 1: prefix}
     lower = module(hidden, present)[0].contiguous()
     yield FrozenPart("prefix", module, (hidden, present), [both, both], OVERFLOWS)
 
-    known = table[[prompt[-1], *codec.action_ids[::11][:2]]].float().repeat(2, 1, 1)
-    axes = [{0: batch, 1: Axis("known", 1, 4, MAX_TOKENS)}, {0: batch, 4: prefix}, both]
+    known = table[list(codec.action_ids[::7][:3])].float().repeat(2, 1, 1)
+    axes = [{0: batch, 1: Axis("known", 1, 6, MAX_TOKENS)}, {0: batch, 4: prefix}, both]
     module = DecodeStep(network)
     yield FrozenPart("decode", module, (known, lower, present), axes, OVERFLOWS)

@@ -87,7 +87,7 @@ class Pi0Policy(SplitPolicy):
         return self._scene(seen, instructions) | {"targets": targets}
 
     def _act(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
-        velocity = self._module.field(self.head.bind, self._scene(seen, instructions))
+        velocity = self._module.field(self.head.served(), self._scene(seen, instructions))
         steps, width = self._flow.steps, len(self._module.action_out.weight)
         chunks = self._tensor(torch.randn(len(seen), self.horizon, width, generator=rng))
         times = self._tensor(1 - torch.arange(steps) / steps)

@@ -1,6 +1,8 @@
 import pytest
 from support import cli, cli_json, refusal, write_config
 
+from edge_runtime.store import Store
+
 LINE = "RAM 1/7620MB (lfb 1x4MB) CPU [1%@729] cpu@45C VDD_IN {0}mW/{0}mW VDD_SOC 1000mW/1000mW\n"
 
 
@@ -28,6 +30,6 @@ def test_measuring_covers_each_kind_of_work_and_suggests_limits_that_load(tmp_pa
     result = cli_json("mute-calibrate", "energy", "-c", config, "--node", "a", "--seconds", 0.3)
     assert result["simulated"]
     assert result["work"].keys() == {"rollout", "encode", "step", "erase", "audit"}
-    assert not (tmp_path / "state" / "nodes" / "a" / "store.sqlite").exists()
+    assert Store(tmp_path / "state" / "nodes" / "a").entries() == []
     write_config(tmp_path, nodes=[{"name": "a", "power": power | result["suggested"]}])
     assert cli("mute", "check", "-c", config).returncode == 0

@@ -91,8 +91,8 @@ def test_a_deletion_in_small_portions_repeats_no_work_while_rounds_go_on(lab, tm
 
     budget, seen = limit(lab, "node-1", 0), lab.spy()
     lab.delete("client", "node-1")
-    for _ in range(60):
-        budget.left = 7
+    for _ in range(100):
+        budget.left = 4
         lab.run(1 if lab.receipt()["stage"] == "erase" else 0)
     receipt = lab.receipt()
     assert receipt["stage"] == "closed"
@@ -121,7 +121,7 @@ def test_an_erasure_that_rests_between_other_jobs_gives_the_same_adapter(lab):
     while isinstance(reply := agent.handle(job), Resting):
         agent.node.policy.head.load(agent.node.policy.head.blank(seed=rests))
         budget.left, rests = 1, rests + 1
-    assert rests > 10
+    assert rests == budget.done.total() - 1 > 3
     assert (aggregation.flatten(reply.adapter) == aggregation.flatten(whole.adapter)).all()
 
 

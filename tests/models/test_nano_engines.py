@@ -85,7 +85,7 @@ def test_an_engine_acts_as_torch_does_under_one_adapter_after_another(
     # More than an engine takes at once.
     seen, chunks = subject.scenes(130, seed=0)
     rng, blank = np.random.default_rng(0), policy.head.adapter()
-    drawn = {name: rng.normal(0, 0.08, each.shape).astype("f") for name, each in blank.items()}
+    drawn = {name: rng.normal(0, 0.3, each.shape).astype("f") for name, each in blank.items()}
 
     def actions(which, adapter):
         which.head.load(adapter)

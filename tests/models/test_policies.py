@@ -10,6 +10,7 @@ from checkpoints import write_minivla, write_pi0
 
 from calibration.bench.stock import PROJECTIONS, Stock
 from edge_runtime.demonstrations import scripted
+from edge_runtime.training import Descent
 from edge_runtime.worlds.tabletop import Tabletop
 from models import lora, serving
 from models.backbones import WEIGHTS, Checkpoint
@@ -159,7 +160,7 @@ def test_the_flow_error_repeats_with_its_seed_and_with_no_other():
 def test_a_nano_policy_reads_both_the_scene_and_the_instruction(name):
     policy, shown = policy_of(nano(name), 2), next(scripted(Tabletop(), "red", 1, 2, seed=0))
     seen, chunks = shown.decisions(policy.horizon, policy.replan)
-    late, early = slice(len(seen) - 3, len(seen) - 1), slice(2)
+    late, early = slice(-2, -1), slice(1)
 
     def loss(rows, instruction):
         features = policy.encode(seen[rows], instruction, chunks[late])
@@ -168,6 +169,29 @@ def test_a_nano_policy_reads_both_the_scene_and_the_instruction(name):
     right = loss(late, "Go to RED.")
     assert loss(late, "go to pink") > right + 1
     assert loss(early, SHORT) > right
+
+
+@pytest.mark.parametrize("name", NANO)
+def test_acting_follows_every_change_of_the_adapter(name):
+    policy, other = policy_of(nano(name)), policy_of(nano(name))
+
+    def actions(which):
+        return which.act(SEEN, [SHORT] * len(SEEN), torch.Generator().manual_seed(0))
+
+    def loss(which):
+        return which.step_loss(which.encode(SEEN, SHORT, chunks_for(which)), 0).mean()
+
+    blank = actions(policy)
+    Descent(policy.head.parameters.values(), 0.2).step(loss(policy))
+    other.head.load(trained := policy.head.adapter())
+    assert (actions(policy) != blank).any()
+    np.testing.assert_equal(actions(policy), actions(other))
+    with policy.head.trying(policy.head.blank(0)):
+        np.testing.assert_equal(actions(policy), blank)
+    np.testing.assert_equal(policy.head.adapter(), trained)
+    np.testing.assert_equal(actions(policy), actions(other))
+    policy.head.load(policy.head.blank(0))
+    np.testing.assert_equal(actions(policy), blank)
 
 
 def test_an_adapter_that_does_not_fit_changes_nothing():
