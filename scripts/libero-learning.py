@@ -1,0 +1,152 @@
+"""The table in docs/libero.md: `pi0-nano` learns three tasks, with and without its own rollouts.
+
+    scripts/libero-learning.py DIR [SEED]
+
+MUTE_LIBERO_ASSETS names a folder of LIBERO's assets, which otherwise come from the Hugging Face
+hub. Run again on the same DIR, it resumes.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from scipy.stats import binomtest
+
+from calibration.in_process import InProcessTestbed
+from coordinator.protocol.commandline import say
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.seeds import derive_seed
+from coordinator.protocol.storage import write_durably
+from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.node import Node
+from edge_runtime.rollout import roll_out
+from edge_runtime.worlds import World
+
+REPORTED_SEED = 101
+"""Tuning uses seeds below 100."""
+OBJECTS = ("alphabet_soup", "tomato_sauce", "milk")
+TASKS = [f"pick_up_the_{name}_and_place_it_in_the_basket" for name in OBJECTS]
+DEMONSTRATIONS = 1
+"""For each node and task."""
+TRAINING = {"steps": 150, "learning_rate": 2e-3, "rollouts": 12, "shared_tasks": 1, "holdout": 0}
+WARMUP_ROUNDS, ROUNDS = 4, 14
+STARTS = 40
+"""Held out, for each task. Every row of the table has the same ones."""
+
+Trial = Callable[[str, int], bool]
+
+
+def open_testbed(folder: Path, seed: int, **training: int) -> InProcessTestbed:
+    assets = os.environ.get("MUTE_LIBERO_ASSETS")
+    options = {"suite": "libero_object", "draft": True, "assets": assets and Path(assets).resolve()}
+    config = {
+        "seed": seed,
+        "state_dir": folder,
+        "backbone": "pi0-nano",
+        "world": {"name": "libero", "tasks": TASKS, "options": options},
+        "training": TRAINING | {"warmup_rounds": WARMUP_ROUNDS} | training,
+        "nodes": [{"name": "node-1"}, {"name": "node-2"}],
+    }
+    return InProcessTestbed(Testbed.model_validate(config), folder)
+
+
+def train(testbed: InProcessTestbed) -> None:
+    """Each node has its own demonstrator."""
+    ledger = testbed.ledger
+    if not ledger.round:
+        for task in TASKS:
+            for who, node in enumerate(agent.node for agent in testbed.agents.values()):
+                seed, stride = node.seed("demonstrations"), node.policy.replan
+                shown = scripted(node.world, task, DEMONSTRATIONS, who, seed, stride)
+                keep(node.testbed, node.name, ((f"demonstrator {who}", each) for each in shown))
+    for number in range(ledger.round + 1, ROUNDS + 1):
+        testbed.run(1)
+        if ledger.round != number:
+            sys.exit(f"Round {number} did not finish.")
+        tally = ledger.last_rollouts()
+        say(f"Round {number}: {tally.hits} of {tally.rollouts} rollouts passed the verifier.")
+
+
+class Still:
+    """A world whose camera is stuck on the first frame of each episode."""
+
+    def __init__(self, world: World) -> None:
+        self._world, self.tasks = world, world.tasks
+
+    def start(self, task: str, seed: int):
+        episode = self._world.start(task, seed)
+        observe, first = episode.observe, episode.observe().image
+        episode.observe = lambda: replace(observe(), image=first)
+        return episode
+
+
+def follows(testbed: InProcessTestbed, version: int, world: World, task: str, seed: int) -> bool:
+    policy = testbed.agents["node-1"].node.policy
+    policy.head.load(testbed.ledger.files.version(version))
+    [rollout] = roll_out(policy, world, [(task, seed)], torch.Generator().manual_seed(seed))
+    return rollout.succeeded
+
+
+def replays(node: Node, task: str, seed: int) -> bool:
+    """No policy: a demonstration's actions, played blind, and then a second of rest."""
+    entry = next(e for e in node.store.entries() if e.task == task and e.origin == "demonstration")
+    actions, episode = node.store.load(entry).actions, node.world.start(task, seed)
+    any(map(episode.step, [*actions, *[actions[-1] * [0, 0, 0, 0, 0, 0, 1]] * 20]))
+    return episode.succeeded()
+
+
+def measure(file: Path, seed: int, trials: dict[str, Trial]) -> dict[str, dict[str, list[bool]]]:
+    """A task at a time, since changing scene is slow."""
+    results = json.loads(file.read_text()) if file.exists() else {}
+    for task in TASKS:
+        starts = [derive_seed(seed, "held out", task, index) for index in range(STARTS)]
+        for name, trial in trials.items():
+            if task not in results.setdefault(name, {}):
+                results[name][task] = [trial(task, start) for start in starts]
+                write_durably(file, json.dumps(results).encode())
+                say(f"{name}, {task}: {sum(results[name][task])} of {STARTS}.")
+    return results
+
+
+def row(name: str, verdicts: dict[str, list[bool]]) -> str:
+    hits = [sum(verdicts[task]) for task in TASKS]
+    rollouts = sum(map(len, verdicts.values()))
+    low, high = binomtest(sum(hits), rollouts).proportion_ci(method="wilson")
+    rate = f"{sum(hits) / rollouts:.2f} ({low:.2f}-{high:.2f})"
+    return f"| {' | '.join([name, *map(str, hits), f'{sum(hits)} of {rollouts}', rate])} |"
+
+
+def main(folder: Path, seed: int) -> None:
+    torch.set_num_threads(1)
+    fleet = open_testbed(folder / "collecting", seed)
+    control = open_testbed(folder / "control", seed, rollouts=0)
+    train(fleet)
+    train(control)
+    node, halfway = fleet.agents["node-1"].node, (WARMUP_ROUNDS + ROUNDS) // 2
+    for testbed in fleet, control:
+        testbed.agents["node-1"].node.equip()
+    trials: dict[str, Trial] = {
+        "Bare backbone": partial(follows, fleet, 0, node.world),
+        f"Round {WARMUP_ROUNDS}, end of warm-up": partial(
+            follows, fleet, WARMUP_ROUNDS, node.world
+        ),
+        f"Round {halfway}": partial(follows, fleet, halfway, node.world),
+        f"Round {ROUNDS}": partial(follows, fleet, ROUNDS, node.world),
+        f"Round {ROUNDS}, no collection": partial(follows, control, ROUNDS, node.world),
+        f"Round {ROUNDS}, camera stuck": partial(follows, fleet, ROUNDS, Still(node.world)),
+        "One demonstration, replayed blind": partial(replays, node),
+    }
+    for name, verdicts in measure(folder / "verdicts.json", seed, trials).items():
+        print(row(name, verdicts))
+
+
+if __name__ == "__main__":
+    if not 2 <= len(sys.argv) <= 3:
+        sys.exit(__doc__)
+    chosen = int(sys.argv[2]) if sys.argv[2:] else REPORTED_SEED
+    main(Path(sys.argv[1]).resolve() / f"seed-{chosen}", chosen)
