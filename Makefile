@@ -1,12 +1,13 @@
 PYTHON ?= python3
 # The torch that the tests run on. A .venv that has one already, such as a Jetson's, keeps it.
 TORCH ?= torch==2.13.0
+BACKBONE ?= minivla-nano
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet
 ASSETS := .cache/libero-assets
 GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 
-.PHONY: install demo test lint libero libero-demo figures python-packages test-tools
+.PHONY: install demo test lint libero libero-demo figures libero-learning full-size python-packages test-tools
 
 install: .venv/installed
 
@@ -51,8 +52,16 @@ test-tools: libero .venv/dev-installed
 	scripts/libero-assets.sh $(BIN)/python $(ASSETS)
 
 test: test-tools lint
-	$(BIN)/pytest --numprocesses 2 -m "not processes"
+	$(BIN)/pytest --numprocesses 2 -m "not processes and not full_size"
 	$(BIN)/pytest -m processes
 
 figures: install
-	$(BIN)/python scripts/demo-figures.py runs/figures
+	$(BIN)/python scripts/demo-figures.py runs/figures $(BACKBONE)
+
+libero-learning: libero
+	$(BIN)/python scripts/libero-learning.py runs/libero-learning
+
+# Not in /tmp: this writes about 40 GB.
+full-size: libero .venv/dev-installed
+	mkdir -p runs
+	$(BIN)/pytest -m full_size --verbose --capture=no --basetemp runs/full-size

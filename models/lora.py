@@ -6,7 +6,7 @@ where their overhead is most of the time.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -26,12 +26,12 @@ _MERGE_UP_TO = 1 << 17
 
 class LoraHead:
     def __init__(self, module: nn.Module, rank: int) -> None:
+        self._linears = [each for each in module.modules() if isinstance(each, Linear)]
         matrices = {}
-        for linear in module.modules():
-            if isinstance(linear, Linear):
-                for name, (outputs, inputs) in linear.shapes.items():
-                    matrices[f"{name}.lora_A.weight"] = linear.weight.new_zeros(rank, inputs)
-                    matrices[f"{name}.lora_B.weight"] = linear.weight.new_zeros(outputs, rank)
+        for linear in self._linears:
+            for name, (outputs, inputs) in linear.shapes.items():
+                matrices[f"{name}.lora_A.weight"] = linear.weight.new_zeros(rank, inputs)
+                matrices[f"{name}.lora_B.weight"] = linear.weight.new_zeros(outputs, rank)
         self.parameters = {name: nn.Parameter(matrices[name]) for name in sorted(matrices)}
         self._served: tuple[object, Bind] = None, self.bind
         self.load(self.blank(seed=0))
@@ -55,7 +55,9 @@ class LoraHead:
         """`bind` for acting. It has no gradients, and is remembered until the adapter changes."""
         state = [(each.data_ptr(), each._version) for each in self.parameters.values()]
         if state != self._served[0]:
-            self._served = state, cache(torch.no_grad()(self.bind))
+            with torch.no_grad():
+                bound = {linear: self.bind(linear) for linear in self._linears}
+            self._served = state, bound.__getitem__
         return self._served[1]
 
     @contextmanager

@@ -1,4 +1,7 @@
-"""The table in docs/results.md: `mute demo` on five seeds, by both methods. It resumes."""
+"""A table in docs/results.md: `mute demo` on five seeds, by both methods. It resumes.
+
+scripts/demo-figures.py DIR BACKBONE
+"""
 
 import json
 import subprocess
@@ -20,8 +23,9 @@ def memory_bytes(process: psutil.Process) -> int:
         return 0
 
 
-def measure(folder: Path, seed: int, method: str) -> None:
+def measure(folder: Path, backbone: str, seed: int, method: str) -> None:
     command = ["demo", "--json", "--dir", str(folder), "--seed", str(seed), "--method", method]
+    command += ["--backbone", backbone]
     resumed, began, peak = folder.exists(), time.monotonic(), 0
     demo = psutil.Popen([Path(sys.executable).with_name("mute"), *command], stdout=subprocess.PIPE)
     while demo.poll() is None:
@@ -51,9 +55,12 @@ def row(seed: int, receipt: dict) -> str:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    runs, backbone = sys.argv[1:]
     for method in ("mute", "retrain"):
         for seed in SEEDS:
-            folder = Path(sys.argv[1]) / f"{method}-{seed}"
+            folder = Path(runs) / f"{backbone}-{method}-{seed}"
             if not (folder / "figures.json").exists():
-                measure(folder, seed, method)
+                measure(folder, backbone, seed, method)
             print(row(seed, json.loads((folder / "figures.json").read_text())), flush=True)

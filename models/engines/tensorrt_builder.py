@@ -20,7 +20,9 @@ def build_plan(
     try:
         builder = trt.Builder(log.logger)
     except TypeError as error:  # This is how the bindings report a null pointer.
-        raise log.failure("start", "Check the GPU with `mute-node doctor`.") from error
+        raise log.failure(
+            "start", "Check that the driver works, and that this user may use the GPU."
+        ) from error
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, log.logger)
     if not parser.parse_from_file(str(graph.files.onnx)):

@@ -1,0 +1,142 @@
+"""The backbones at their published size, with random weights. `make full-size` runs these.
+
+They print the figures of docs/models.md. Memory is reported, and not asserted.
+"""
+
+import gc
+import json
+import shutil
+import subprocess
+import time
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from arm_world import Arm
+from checkpoints import write_minivla, write_pi0
+from support import BIN, SMALL, Lab, only_statistics, trained, write_config
+
+from coordinator.protocol.config_file import load_testbed
+from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.model import Model
+from edge_runtime.recording import stacked
+from models.exports import Export
+from models.graphs.export import convert
+from models.graphs.int8 import Calibration
+from models.serving import Setup
+
+pytestmark = pytest.mark.full_size
+WORLD = {"name": "arm_world:Arm", "tasks": ["red"], "options": {"steps": 2}}
+INSTRUCTION = Arm().tasks["red"]
+
+
+class Published:
+    """A checkpoint in its published layout, and its export in fp32."""
+
+    def __init__(self, backbone, folder):
+        self.backbone, self.folder, self.exported = backbone, folder, folder / "export"
+        write = write_pi0 if backbone == "pi0" else write_minivla
+        source = write(folder, full_size=True)
+        self.source = {key: str(value) for key, value in vars(source).items() if value}
+        measured("export", "--out", self.exported, "-c", self.config(folder))
+
+    def config(self, folder, engine="onnxruntime", **changes):
+        model = self.source | {"device": "cpu", "engine": engine}
+        if engine != "torch":
+            model["exported"] = str(self.exported)
+        given = {"model": model, "world": WORLD, "nodes": SMALL["nodes"][:1]}
+        return write_config(folder, backbone=self.backbone, **given | changes)
+
+
+def measured(*arguments):
+    """`mute-node model`, and the peak of its memory, with and without files that it maps."""
+    command, began = [BIN / "mute-node", "model", *arguments, "--json"], time.monotonic()
+    process, resident, own = psutil.Popen(command, stdout=subprocess.PIPE), 0, 0
+    while process.poll() is None:
+        memory = process.memory_info()
+        resident, own = max(resident, memory.rss), max(own, memory.rss - memory.shared)
+        time.sleep(0.02)
+    assert process.returncode == 0
+    peaks = f"{resident / 2**30:.1f} GiB resident, {own / 2**30:.1f} GiB of it not mapped files"
+    print(f"model {arguments[0]}: {time.monotonic() - began:.0f} s, {peaks}")
+    return json.load(process.stdout)
+
+
+@pytest.fixture(scope="module", params=["minivla", "pi0"])
+def published(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    yield Published(request.param, folder)
+    shutil.rmtree(folder)
+
+
+def scenes(count):
+    return stacked([Arm().start("red", seed).observe() for seed in range(count)])
+
+
+def test_onnx_runtime_reproduces_each_part(published, tmp_path):
+    world = {"name": "libero", "options": {"wrist_camera": True}}
+    report = measured("check", "--node", "node-1", "-c", published.config(tmp_path, world=world))
+    print(report)
+    assert all(0 < part["error"] < part["tolerance"] for part in report["parts"].values())
+
+
+def test_onnx_runtime_acts_as_torch_does(published, tmp_path):
+    def actions(engine):
+        gc.collect()
+        model = Model(load_testbed(published.config(tmp_path, engine)), "node-1", tmp_path)
+        policy, _ = model.load(Arm())
+        return policy.act(scenes(2), [INSTRUCTION] * 2, torch.Generator().manual_seed(0))
+
+    reference = actions("torch")
+    error = np.abs(actions("onnxruntime") - reference).max()
+    print(f"Actions differ by {error:.2g} at most.")
+    assert error < 1e-3 < np.abs(reference[0] - reference[1]).max()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8"])
+def test_tensorrt_rtx_builds_every_part(published, precision, tmp_path):
+    from rtx import build_with_rtx
+
+    gc.collect()
+    export = Export(published.exported)
+    graphs = export.graphs
+    if precision != "fp32":
+        graphs = {part: convert(graph, tmp_path, precision) for part, graph in graphs.items()}
+    if precision == "int8":
+        policy = export.backbone.policy(Setup(8, Arm.action_dim, (INSTRUCTION,)))
+        calibration = Calibration(graphs, "cpu")
+        policy.engines = calibration.engines
+        policy.encode(scenes(1), INSTRUCTION, np.zeros((1, policy.horizon, Arm.action_dim), "f"))
+        graphs = calibration.quantise(tmp_path / "calibrated")
+    for graph in graphs.values():
+        began, size = time.monotonic(), build_with_rtx(graph)
+        print(f"{graph}: a plan of {size / 2**30:.2f} GiB in {time.monotonic() - began:.0f} s")
+        assert size > graph.weight_bytes / 2
+    shutil.rmtree(tmp_path)
+
+
+def test_an_agent_trains_collects_and_erases(published, tmp_path):
+    if published.backbone == "pi0":
+        pytest.skip("π0 takes about a minute a frame on a CPU")
+    gc.collect()
+    training = {"steps": 4, "batch": 4, "learning_rate": 3e-4, "holdout": 0}
+    training |= {"warmup_rounds": 1, "rollouts": 1}
+    deletion = SMALL["deletion"] | {"watch_rounds": 1, "recollect_rollouts": 1}
+    deletion |= {"sr_rollouts": 1, "fsr_rollouts": 1}
+    testbed = load_testbed(published.config(tmp_path, training=training, deletion=deletion))
+    for who in range(2):
+        keep(testbed, "node-1", (("file", each) for each in scripted(Arm(2), "red", 1, who, who)))
+    began, lab = time.monotonic(), Lab(tmp_path)
+    lab.run(2)
+    assert lab.ledger.round == 2, lab.fleet.problems
+    assert trained(lab, "node-1", "collected")
+    print(f"Two rounds: {time.monotonic() - began:.0f} s")
+    gone, began = trained(lab, "node-1")[0].id, time.monotonic()
+    lab.delete("trajectory", gone)
+    lab.settle()
+    receipt = lab.receipt()
+    print(f"A deletion: {time.monotonic() - began:.0f} s, {receipt['state']} {receipt['reasons']}")
+    assert only_statistics(receipt), lab.fleet.problems
+    assert receipt["versions"]["erased"]
+    assert gone not in {entry.id for entry in lab.store("node-1").entries()}
