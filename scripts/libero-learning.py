@@ -31,8 +31,6 @@ REPORTED_SEED = 101
 """Tuning uses seeds below 100."""
 OBJECTS = ("alphabet_soup", "tomato_sauce", "milk")
 TASKS = [f"pick_up_the_{name}_and_place_it_in_the_basket" for name in OBJECTS]
-DEMONSTRATIONS = 1
-"""For each node and task."""
 TRAINING = {"steps": 150, "learning_rate": 2e-3, "rollouts": 12, "shared_tasks": 1, "holdout": 0}
 WARMUP_ROUNDS, ROUNDS = 4, 14
 STARTS = 40
@@ -56,14 +54,12 @@ def open_testbed(folder: Path, seed: int, **training: int) -> InProcessTestbed:
 
 
 def train(testbed: InProcessTestbed) -> None:
-    """Each node has its own demonstrator."""
-    ledger = testbed.ledger
+    """`node-1` has one demonstration of each task, and `node-2` has none."""
+    ledger, node = testbed.ledger, testbed.agents["node-1"].node
     if not ledger.round:
         for task in TASKS:
-            for who, node in enumerate(agent.node for agent in testbed.agents.values()):
-                seed, stride = node.seed("demonstrations"), node.policy.replan
-                shown = scripted(node.world, task, DEMONSTRATIONS, who, seed, stride)
-                keep(node.testbed, node.name, ((f"demonstrator {who}", each) for each in shown))
+            shown = scripted(node.world, task, 1, 0, node.seed("shown"), node.policy.replan)
+            keep(node.testbed, node.name, (("script", each) for each in shown))
     for number in range(ledger.round + 1, ROUNDS + 1):
         testbed.run(1)
         if ledger.round != number:

@@ -28,7 +28,7 @@ from models.serving import Setup
 
 pytestmark = pytest.mark.full_size
 WORLD = {"name": "arm_world:Arm", "tasks": ["red"], "options": {"steps": 2}}
-INSTRUCTION = Arm().tasks["red"]
+INSTRUCTION, SCENE = Arm().tasks["red"], stacked([Arm().start("red", 0).observe()])
 
 
 class Published:
@@ -70,8 +70,8 @@ def published(request, tmp_path_factory):
     shutil.rmtree(folder)
 
 
-def scenes(count):
-    return stacked([Arm().start("red", seed).observe() for seed in range(count)])
+def still(policy):
+    return np.zeros((1, policy.horizon, Arm.action_dim), np.float32)
 
 
 def test_onnx_runtime_reproduces_each_part(published, tmp_path):
@@ -82,16 +82,21 @@ def test_onnx_runtime_reproduces_each_part(published, tmp_path):
 
 
 def test_onnx_runtime_acts_as_torch_does(published, tmp_path):
-    def actions(engine):
+    """A random MiniVLA picks the same tokens for any scene, so the losses are compared too."""
+
+    def run(engine):
         gc.collect()
         model = Model(load_testbed(published.config(tmp_path, engine)), "node-1", tmp_path)
         policy, _ = model.load(Arm())
-        return policy.act(scenes(2), [INSTRUCTION] * 2, torch.Generator().manual_seed(0))
+        actions = policy.act(SCENE, [INSTRUCTION], torch.Generator().manual_seed(0))
+        features = policy.encode(SCENE, INSTRUCTION, still(policy))
+        return actions, policy.step_loss(features, 0).item()
 
-    reference = actions("torch")
-    error = np.abs(actions("onnxruntime") - reference).max()
-    print(f"Actions differ by {error:.2g} at most.")
-    assert error < 1e-3 < np.abs(reference[0] - reference[1]).max()
+    (wanted, wanted_loss), (actions, loss) = run("torch"), run("onnxruntime")
+    error, loss_error = np.abs(actions - wanted).max(), abs(loss / wanted_loss - 1)
+    print(f"Actions differ by {error:.2g} at most, and the loss by {loss_error:.2g} of itself.")
+    assert error < 1e-3
+    assert loss_error < 1e-5
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8"])
@@ -107,7 +112,7 @@ def test_tensorrt_rtx_builds_every_part(published, precision, tmp_path):
         policy = export.backbone.policy(Setup(8, Arm.action_dim, (INSTRUCTION,)))
         calibration = Calibration(graphs, "cpu")
         policy.engines = calibration.engines
-        policy.encode(scenes(1), INSTRUCTION, np.zeros((1, policy.horizon, Arm.action_dim), "f"))
+        policy.encode(SCENE, INSTRUCTION, still(policy))
         graphs = calibration.quantise(tmp_path / "calibrated")
     for graph in graphs.values():
         began, size = time.monotonic(), build_with_rtx(graph)
