@@ -9,8 +9,7 @@ from models.layout import Layout
 from models.serving import ACTIVATION_BYTES
 
 GIB = 2**30
-_BYTES_A_WEIGHT = {"fp32": 4.0, "fp16": 2.7, "bf16": 2.0, "int8": 1.0}
-"""fp16 keeps up to a third of the weights wide."""
+_BYTES_A_WEIGHT = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 _RUNTIME = {"cpu": 3 * GIB // 4, "cuda": 2 * GIB}
 """The system, Python and torch, and on a GPU the CUDA libraries."""
 
@@ -19,7 +18,7 @@ def to_run(
     layout: Layout, precision: Precision, device: str, batch: int, feature_cache: int
 ) -> dict[str, int]:
     return {
-        "engines": int(sum(layout.parts.values()) * _BYTES_A_WEIGHT[precision]),
+        "engines": _engines(layout, precision, device),
         "head": 4 * layout.head_weights,
         "training": min(ACTIVATION_BYTES, batch * layout.activation_bytes)
         + batch * 4 * layout.memory_values(layout.prefix.usual),
@@ -27,6 +26,14 @@ def to_run(
         "features": 3 * feature_cache // 2,
         "runtime": _RUNTIME[device],
     }
+
+
+def _engines(layout: Layout, precision: Precision, device: str) -> int:
+    weights = layout.parts.values()
+    widened = (precision, device) == ("fp16", "cpu")
+    running = sum(weights) * _BYTES_A_WEIGHT["fp32" if widened else precision]
+    calibrating = max(weights) * _BYTES_A_WEIGHT["fp32"] if precision == "int8" else 0
+    return max(running, calibrating)
 
 
 def to_export(layout: Layout) -> dict[str, int]:
