@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import torch
 from scipy.stats import binomtest
@@ -26,22 +27,31 @@ from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.node import Node
 from edge_runtime.rollout import roll_out
 from edge_runtime.worlds import World
+from edge_runtime.worlds.libero import Libero
 
 REPORTED_SEED = 101
 """Tuning uses seeds below 100."""
 OBJECTS = ("alphabet_soup", "tomato_sauce", "milk")
 TASKS = [f"pick_up_the_{name}_and_place_it_in_the_basket" for name in OBJECTS]
-TRAINING = {"steps": 150, "learning_rate": 2e-3, "rollouts": 12, "shared_tasks": 1, "holdout": 0}
-WARMUP_ROUNDS, ROUNDS = 4, 14
-STARTS = 40
+TRAINING = {"steps": 60, "rollouts": 12, "shared_tasks": 1, "holdout": 0}
+WARMUP_ROUNDS, ROUNDS = 1, 11
+QUICK = 100
+"""The step limit of collection. The demonstrations take longer, so copying them is not enough."""
+STARTS = 20
 """Held out, for each task. Every row of the table has the same ones."""
 
-Trial = Callable[[str, int], bool]
+Steps = int | None
+"""How many a rollout took to succeed. None if it failed within the benchmark's limit."""
+Trial = Callable[[str, int], Steps]
+
+
+def world_options() -> dict:
+    assets = os.environ.get("MUTE_LIBERO_ASSETS")
+    return {"suite": "libero_object", "draft": True, "assets": assets and Path(assets).resolve()}
 
 
 def open_testbed(folder: Path, seed: int, **training: int) -> InProcessTestbed:
-    assets = os.environ.get("MUTE_LIBERO_ASSETS")
-    options = {"suite": "libero_object", "draft": True, "assets": assets and Path(assets).resolve()}
+    options = world_options() | {"max_steps": QUICK}
     config = {
         "seed": seed,
         "state_dir": folder,
@@ -81,22 +91,24 @@ class Still:
         return episode
 
 
-def follows(testbed: InProcessTestbed, version: int, world: World, task: str, seed: int) -> bool:
+def follows(testbed: InProcessTestbed, version: int, world: World, task: str, seed: int) -> Steps:
     policy = testbed.agents["node-1"].node.policy
     policy.head.load(testbed.ledger.files.version(version))
     [rollout] = roll_out(policy, world, [(task, seed)], torch.Generator().manual_seed(seed))
-    return rollout.succeeded
+    return len(rollout.trajectory.actions) if rollout.succeeded else None
 
 
-def replays(node: Node, task: str, seed: int) -> bool:
+def replays(node: Node, world: World, task: str, seed: int) -> Steps:
     """No policy: a demonstration's actions, played blind, and then a second of rest."""
     entry = next(e for e in node.store.entries() if e.task == task and e.origin == "demonstration")
-    actions, episode = node.store.load(entry).actions, node.world.start(task, seed)
-    any(map(episode.step, [*actions, *[actions[-1] * [0, 0, 0, 0, 0, 0, 1]] * 20]))
-    return episode.succeeded()
+    actions, episode = node.store.load(entry).actions, world.start(task, seed)
+    for step, action in enumerate([*actions, *[actions[-1] * [0, 0, 0, 0, 0, 0, 1]] * 20], 1):
+        if episode.step(action) and episode.succeeded():
+            return step
+    return None
 
 
-def measure(file: Path, seed: int, trials: dict[str, Trial]) -> dict[str, dict[str, list[bool]]]:
+def measure(file: Path, seed: int, trials: dict[str, Trial]) -> dict[str, dict[str, list[Steps]]]:
     """A task at a time, since changing scene is slow."""
     results = json.loads(file.read_text()) if file.exists() else {}
     for task in TASKS:
@@ -105,16 +117,27 @@ def measure(file: Path, seed: int, trials: dict[str, Trial]) -> dict[str, dict[s
             if task not in results.setdefault(name, {}):
                 results[name][task] = [trial(task, start) for start in starts]
                 write_durably(file, json.dumps(results).encode())
-                say(f"{name}, {task}: {sum(results[name][task])} of {STARTS}.")
+                say(f"{name}, {task}: {sum(map(bool, results[name][task]))} of {STARTS}.")
     return results
 
 
-def row(name: str, verdicts: dict[str, list[bool]]) -> str:
-    hits = [sum(verdicts[task]) for task in TASKS]
-    rollouts = sum(map(len, verdicts.values()))
-    low, high = binomtest(sum(hits), rollouts).proportion_ci(method="wilson")
-    rate = f"{sum(hits) / rollouts:.2f} ({low:.2f}-{high:.2f})"
-    return f"| {' | '.join([name, *map(str, hits), f'{sum(hits)} of {rollouts}', rate])} |"
+def rate(hits: int) -> str:
+    rollouts = STARTS * len(TASKS)
+    low, high = binomtest(hits, rollouts).proportion_ci(method="wilson")
+    return f"{hits / rollouts:.2f} ({low:.2f}-{high:.2f})"
+
+
+def row(name: str, results: dict[str, list[Steps]]) -> str:
+    by_task = [[steps for steps in results[task] if steps] for task in TASKS]
+    taken = [steps for each in by_task for steps in each]
+    cells = [
+        name,
+        ", ".join(str(len(each)) for each in by_task),
+        rate(len(taken)),
+        rate(sum(steps <= QUICK for steps in taken)),
+        f"{median(taken):g}" if taken else "",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main(folder: Path, seed: int) -> None:
@@ -126,19 +149,18 @@ def main(folder: Path, seed: int) -> None:
     node, halfway = fleet.agents["node-1"].node, (WARMUP_ROUNDS + ROUNDS) // 2
     for testbed in fleet, control:
         testbed.agents["node-1"].node.equip()
+    world = Libero(**world_options())
     trials: dict[str, Trial] = {
-        "Bare backbone": partial(follows, fleet, 0, node.world),
-        f"Round {WARMUP_ROUNDS}, end of warm-up": partial(
-            follows, fleet, WARMUP_ROUNDS, node.world
-        ),
-        f"Round {halfway}": partial(follows, fleet, halfway, node.world),
-        f"Round {ROUNDS}": partial(follows, fleet, ROUNDS, node.world),
-        f"Round {ROUNDS}, no collection": partial(follows, control, ROUNDS, node.world),
-        f"Round {ROUNDS}, camera stuck": partial(follows, fleet, ROUNDS, Still(node.world)),
-        "One demonstration, replayed blind": partial(replays, node),
+        "Bare backbone": partial(follows, fleet, 0, world),
+        f"Round {WARMUP_ROUNDS}, the warm-up": partial(follows, fleet, WARMUP_ROUNDS, world),
+        f"Round {halfway}": partial(follows, fleet, halfway, world),
+        f"Round {ROUNDS}": partial(follows, fleet, ROUNDS, world),
+        f"Round {ROUNDS}, no collection": partial(follows, control, ROUNDS, world),
+        f"Round {ROUNDS}, camera stuck": partial(follows, fleet, ROUNDS, Still(world)),
+        "One demonstration, replayed blind": partial(replays, node, world),
     }
-    for name, verdicts in measure(folder / "verdicts.json", seed, trials).items():
-        print(row(name, verdicts))
+    for name, results in measure(folder / "steps.json", seed, trials).items():
+        print(row(name, results))
 
 
 if __name__ == "__main__":
