@@ -1,6 +1,7 @@
 """An episode, written down as it is played."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,14 @@ class Rollout(NamedTuple):
 
 
 class Recording:
-    """It is observed once for every `stride` steps."""
+    """It is observed once for every `stride` steps, and its path is followed at every step."""
 
     def __init__(self, start: Start, episode: Episode, stride: int = 1) -> None:
         self.task, self._seed = start
         self._episode, self._stride = episode, stride
         self._observations: list[Observation] = []
         self._actions: list[Floats] = []
+        self._positions: list[Floats] = []
         self.over = False
 
     def observe(self) -> Observation:
@@ -41,17 +43,28 @@ class Recording:
 
     def play(self, next_action: Callable[[], Floats]) -> None:
         """The steps up to the next observation."""
-        for _ in range(self._stride):
+        for step in range(self._stride):
             if not self.over:
+                self._positions.append(self._locate() if step else self._observations[-1].state[:3])
                 self._actions.append(np.array(action := next_action(), np.float32))
                 self.over = _truth("step", self._episode.step(action))
 
     def finish(self) -> Rollout:
         seen, actions = stacked(self._observations), np.stack(self._actions)
         trajectory = Trajectory(
-            self.task, self._seed, seen.images, seen.states, actions, seen.wrists, self._stride
+            self.task, self._seed, seen.images, seen.states, actions, seen.wrists
         )
+        if self._stride > 1:
+            trajectory = replace(
+                trajectory, stride=self._stride, positions=np.stack(self._positions)
+            )
         return Rollout(trajectory, _truth("succeeded", self._episode.succeeded()))
+
+    def _locate(self) -> Floats:
+        """An episode may tell its position without the cost of a picture."""
+        position = getattr(self._episode, "gripper_position", None)
+        found = position() if position else self._episode.observe().state[:3]
+        return np.array(found, np.float32)
 
 
 def stacked(observations: Sequence[Observation]) -> Observations:

@@ -23,6 +23,8 @@ class Trajectory:
     actions: Floats
     wrists: Pixels | None = None
     stride: int = 1
+    positions: Floats | None = None
+    """The gripper's, before every action. With a stride of 1, `states` has them."""
 
     @classmethod
     def from_bytes(cls, task: str, seed: int | None, stored: bytes) -> "Trajectory":
@@ -35,7 +37,7 @@ class Trajectory:
         if self.wrists is not None:
             arrays["wrists"] = self.wrists
         if self.stride > 1:
-            arrays["stride"] = np.array(self.stride)
+            arrays |= {"stride": np.array(self.stride), "positions": self.path}
         return safetensors.numpy.save(
             {name: np.array(each, order="C") for name, each in arrays.items()}
         )
@@ -48,7 +50,7 @@ class Trajectory:
     @property
     def path(self) -> Floats:
         """Where the gripper went."""
-        return self.states[:, :3]
+        return self.states[:, :3] if self.positions is None else self.positions
 
     def decisions(self, horizon: int, replan: int) -> tuple[Observations, Floats]:
         """What a policy that looks every `replan` steps would see, and the actions that followed.

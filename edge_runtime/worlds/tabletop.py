@@ -77,7 +77,10 @@ class TabletopEpisode:
         self._steps = 0
 
     def observe(self) -> Observation:
-        return Observation(render(self.position), np.array([*self.position, 0], dtype=np.float32))
+        return Observation(render(self.position), self.gripper_position())
+
+    def gripper_position(self) -> Floats:
+        return np.array([*self.position, 0], dtype=np.float32)
 
     def step(self, action: Floats) -> bool:
         x, y = self.position

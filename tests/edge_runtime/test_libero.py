@@ -173,7 +173,9 @@ def test_the_image_is_upright_and_not_mirrored():
 
 @pytest.mark.libero
 def test_the_wrist_camera_has_the_fingers_at_the_bottom():
-    seen = Libero("libero_object", ASSETS, 64, wrist_camera=True).start(SOUP, 0).observe()
+    episode = Libero("libero_object", ASSETS, 64, wrist_camera=True).start(SOUP, 0)
+    seen = episode.observe()
+    np.testing.assert_array_equal(episode.gripper_position(), seen.state[:3])
     assert (seen.wrist.shape, seen.wrist.dtype) == ((64, 64, 3), np.uint8)
     assert seen.wrist[-8:].mean() < 80 < seen.wrist[:8].mean(), "the hand is darker than the floor"
 

@@ -9,6 +9,7 @@ from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.demonstrations import scripted
 from edge_runtime.recording import Recording
+from edge_runtime.trajectory import Trajectory
 from edge_runtime.worlds import Observation, tabletop
 from edge_runtime.worlds.loading import load_world, task_mix
 
@@ -18,6 +19,24 @@ def test_each_demonstrator_solves_every_task_by_their_own_gate(demonstrator):
     world = tabletop.Tabletop()
     shown = [t for task in world.tasks for t in scripted(world, task, 3, demonstrator, seed=0)]
     assert {tabletop.gate_taken(t.path) for t in shown} == {tabletop.HABITS[demonstrator].gate}
+
+
+@pytest.mark.parametrize("stride", [4, 50])
+@pytest.mark.parametrize("tells_its_position", [True, False])
+def test_a_path_is_whole_however_seldom_the_policy_looks(stride, tells_its_position, monkeypatch):
+    world = tabletop.Tabletop()
+    [watched] = scripted(world, "red", 1, 0, seed=0)
+    if not tells_its_position:
+        monkeypatch.delattr(tabletop.TabletopEpisode, "gripper_position")
+        monkeypatch.setattr(
+            tabletop.TabletopEpisode,
+            "observe",
+            lambda self: Observation(watched.images[0], np.array([*self.position, 0])),
+        )
+    [glimpsed] = scripted(world, "red", 1, 0, seed=0, stride=stride)
+    assert len(glimpsed.images) < len(watched.images)
+    stored = Trajectory.from_bytes("red", 0, glimpsed.to_bytes())
+    np.testing.assert_array_equal(stored.path, watched.path)
 
 
 def test_the_wall_blocks_and_the_verifier_can_refuse():

@@ -43,6 +43,9 @@ class LiberoEpisode:
         wrist = simulator.render(size, "robot0_eye_in_hand") if self._wrist_camera else None
         return Observation(simulator.render(size), simulator.state(), wrist)
 
+    def gripper_position(self) -> Floats:
+        return self.simulator.gripper_position().astype(np.float32)
+
     def step(self, action: Floats) -> bool:
         if action.shape != IDLE.shape or not np.isfinite(action).all():
             raise MuteError(f"A LIBERO action is 7 finite numbers, but the policy gave {action}.")
