@@ -23,7 +23,9 @@ from coordinator.requests import Method
 
 ROUNDS = 16
 OWNER = "node-1"
-OWNER_DEMONSTRATIONS, OTHERS_DEMONSTRATIONS = 60, 30
+OWNER_DEMONSTRATIONS = {"minivla-nano": 60, "pi0-nano": 240}
+"""Averaged flow heads steer between the nodes' habits, so only a majority's habit shows."""
+OTHERS_DEMONSTRATIONS = 30
 RECOLLECTION_S = 90.0
 """How long the demo waits for what is still owed once the request has closed."""
 _NODES = """\
@@ -85,7 +87,9 @@ def _settle_choices(folder: Path, given: dict[str, object]) -> Choices:
 def _record_demonstrations(config: Path, testbed: Testbed) -> None:
     with Children(testbed.state_dir / "logs") as children:
         for node in testbed.node_names:
-            count = OWNER_DEMONSTRATIONS if node == OWNER else OTHERS_DEMONSTRATIONS
+            count = (
+                OWNER_DEMONSTRATIONS[testbed.backbone] if node == OWNER else OTHERS_DEMONSTRATIONS
+            )
             arguments = "--config", config.absolute(), "--node", node, "--count", count
             children.start(f"agent-{node}", "edge_runtime", "data", "generate", *arguments)
         children.finish()

@@ -148,7 +148,7 @@ class Testbed(Section):
     model: TestbedModel = TestbedModel()
     world: WorldConfig = WorldConfig()
     training: Training = Training()
-    deletion: Deletion = Deletion()
+    deletion: Deletion = Field(default=Deletion(), validate_default=True)
     timeouts: Timeouts = Timeouts()
     nodes: tuple[Node, ...] = Field(min_length=1)
 
@@ -158,6 +158,15 @@ class Testbed(Section):
         if isinstance(broker, str) and broker != "embedded":
             raise ValueError("use 'embedded', or a mapping with 'host' and 'port'")
         return None if broker == "embedded" else broker
+
+    @field_validator("deletion")
+    @classmethod
+    def _beta_for_the_backbone(cls, deletion: Deletion, info: Any) -> Deletion:
+        """A flow error has no ceiling, so NPO must level off sooner or it breaks the tasks."""
+        flows = info.data.get("backbone", "").startswith("pi0")
+        if flows and "npo_beta" not in deletion.model_fields_set:
+            return deletion.model_copy(update={"npo_beta": 1.0})
+        return deletion
 
     @field_validator("nodes")
     @classmethod

@@ -46,3 +46,17 @@ def test_only_a_nano_backbone_gets_the_cpu_unasked(tmp_path, backbone, shared, o
 def test_choices_that_do_not_go_together_are_refused(tmp_path, backbone, shared, own, message):
     with pytest.raises(MuteError, match=message):
         runtime(tmp_path, backbone, shared, own)
+
+
+@pytest.mark.parametrize(
+    ("given", "beta"),
+    [
+        ({}, 0.1),
+        ({"backbone": "pi0-nano"}, 1),
+        ({"backbone": "pi0", "deletion": {"erase_steps": 5}}, 1),
+        ({"backbone": "pi0", "deletion": {"npo_beta": 0.1}}, 0.1),
+    ],
+)
+def test_npo_has_a_default_for_each_kind_of_backbone(given, beta):
+    testbed = Config.model_validate(given | {"nodes": [{"name": "a"}]})
+    assert testbed.deletion.npo_beta == beta
