@@ -32,6 +32,9 @@ def _engines(layout: Layout, precision: Precision, device: str) -> int:
     weights = layout.parts.values()
     widened = (precision, device) == ("fp16", "cpu")
     running = sum(weights) * _BYTES_A_WEIGHT["fp32" if widened else precision]
+    if device == "cpu":
+        # Measured with π0: ONNX Runtime's peak is about one part above its weights.
+        running += running * max(weights) // sum(weights)
     calibrating = max(weights) * _BYTES_A_WEIGHT["fp32"] if precision == "int8" else 0
     return max(running, calibrating)
 

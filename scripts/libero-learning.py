@@ -29,15 +29,15 @@ from edge_runtime.rollout import roll_out
 from edge_runtime.worlds import World
 from edge_runtime.worlds.libero import Libero
 
-REPORTED_SEED = 101
+REPORTED_SEED = 102
 """Tuning uses seeds below 100."""
 OBJECTS = ("alphabet_soup", "tomato_sauce", "milk")
 TASKS = [f"pick_up_the_{name}_and_place_it_in_the_basket" for name in OBJECTS]
 TRAINING = {"steps": 60, "rollouts": 12, "shared_tasks": 1, "holdout": 0}
 WARMUP_ROUNDS, ROUNDS = 1, 11
-QUICK = 100
-"""The step limit of collection. The demonstrations take longer, so copying them is not enough."""
-STARTS = 20
+QUICK = 110
+"""The step limit of collection. Demonstrations take nearly that long, so a copy often misses it."""
+STARTS = 30
 """Held out, for each task. Every row of the table has the same ones."""
 
 Steps = int | None

@@ -184,7 +184,7 @@ def test_a_model_that_cannot_fit_the_board_is_refused_with_the_numbers(tmp_path,
     fit("orin-nx", "fp32")
     fit("orin-nano", "int8")
     for precision in "fp32", "fp16":  # The CPU widens fp16.
-        with pytest.raises(ModelError, match=r"\(engines 5\.\d, head 0\.2, .*orin-nano has 8\.0"):
+        with pytest.raises(ModelError, match=r"\(engines 7\.\d, head 0\.2, .*orin-nano has 8\.0"):
             fit("orin-nano", precision)
     on_gpu = {p: memory.to_run(layout, p, "cuda", 1, 0)["engines"] for p in ("fp16", "int8")}
     assert on_gpu == {"fp16": 2 * sum(layout.parts.values()), "int8": 4 * layout.parts["vision"]}
