@@ -25,7 +25,8 @@ def workload(testbed: Testbed, name: str, config_folder: Path) -> dict[Work, Cal
     [(sample, _)] = roll_out(policy, world, [(task, next(seeds))], rng)
     features = node.features.encode(sample)
     batch = take(features, torch.randint(decisions(features), (training.batch,)))
-    erasure_batch = concatenate([features] * 2 * TRAJECTORIES_A_STEP)
+    fitting = max(1, node.features.working_steps // len(sample.actions))
+    erasure_batch = concatenate([features] * min(2 * TRAJECTORIES_A_STEP, fitting))
     descent, adapter = Descent(policy.head.parameters.values(), 0), policy.head.adapter()
 
     def one(work: Callable[[], object]) -> Callable[[], int]:

@@ -19,7 +19,7 @@ from coordinator.protocol.commandline import (
     say,
 )
 from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.errors import unknown
 from coordinator.protocol.seeds import derive_seed
 from coordinator.protocol.storage import exclusive
 from edge_runtime import model_commands
@@ -87,9 +87,6 @@ def generate(
     demonstrator: Annotated[
         int | None, typer.Option(min=0, help="Whose habits. By default each node has its own.")
     ] = None,
-    every: Annotated[
-        int, typer.Option(min=1, max=100, help="Keep a frame for every so many steps.")
-    ] = 1,
     out: Annotated[
         Path | None, typer.Option(help="Write HDF5 files to this folder, not to the store.")
     ] = None,
@@ -102,8 +99,6 @@ def generate(
 
     testbed = load_testbed(config)
     testbed.node_dir(node)
-    if out and every > 1:
-        raise MuteError("An HDF5 file has a frame for each step. Give --every or --out, not both.")
     out = out and out.absolute()
     world = load_world(testbed, commandline.enter_folder_of(config))
     mix = task_mix(testbed, world, node)
@@ -112,7 +107,7 @@ def generate(
     who = testbed.node_names.index(node) if demonstrator is None else demonstrator
     seed = derive_seed(testbed.seed, node, "demonstrations", who)
     counts = draw_tasks(mix, count, seed) if task is None else {task: count}
-    recorded = {name: scripted(world, name, n, who, seed, every) for name, n in counts.items()}
+    recorded = {name: scripted(world, name, n, who, seed) for name, n in counts.items()}
     if out is None:
         labelled = ((f"demonstrator {who}", t) for each in recorded.values() for t in each)
         _report(keep(testbed, node, labelled), as_json)

@@ -15,7 +15,7 @@ from models.backbones import Checkpoint
 from models.checkpoint import Location, Source
 from models.engines import Engine
 from models.engines.loading import open_engine, require
-from models.exports import Export, cache_folder, cached_folder, ensure_export, origin
+from models.exports import Export, cache_folder, cached_folder, ensure_export, is_done
 from models.graphs.graph import Graph
 from models.layout import Layout
 from models.serving import Setup, SplitPolicy
@@ -33,10 +33,17 @@ class Model:
         places = (given.checkpoint, given.tokenizer, given.vq)
         checkpoint, tokenizer, vq = (_locate(each, config_folder) for each in places)
         self._source = Source(checkpoint, tokenizer, vq, given.dataset)
+        # In the config's own words, which are the same on a node that lacks the checkpoint.
+        written = (os.path.normpath(each) for each in (*places, given.dataset) if each)
+        self._origin = ", ".join([self._name, *written])
 
     @property
     def export_folder(self) -> Path:
-        return self._exported or cached_folder(self._name, self._source, self.runtime.precision)
+        return self._exported or self._cached
+
+    @property
+    def _cached(self) -> Path:
+        return cached_folder(self._name, self._source, self.runtime.precision)
 
     def export(self, folder: Path, to_run_here: bool = False) -> Export:
         """Export to `folder` unless that has been done."""
@@ -53,8 +60,14 @@ class Model:
             )
             return checkpoint
 
-        ensure_export(folder, read, origin(self._name, self._source), self.runtime.precision, say)
-        return self._open(folder)
+        earlier = is_done(folder)
+        ensure_export(folder, read, self._origin, self.runtime.precision, say)
+        if folder == self._cached:
+            return Export(folder)
+        export = self._open(folder)
+        if earlier and export.backbone.identity != read().backbone.identity:
+            raise MuteError(f"The checkpoint has changed since {folder} was made. Name another.")
+        return export
 
     def load(self, world: World) -> tuple[SplitPolicy, dict[str, Graph]]:
         """The policy, and the graphs of its engines. INT8 engines wait for their calibration."""
@@ -103,7 +116,7 @@ class Model:
     def _open(self, folder: Path) -> Export:
         export = Export(folder)
         found = f"{export.origin} in {export.precision}"
-        wanted = f"{origin(self._name, self._source)} in {self.runtime.precision}"
+        wanted = f"{self._origin} in {self.runtime.precision}"
         if found != wanted:
             raise MuteError(
                 f"{folder} holds an export of {found}, and the config asks for {wanted}. "

@@ -54,12 +54,6 @@ class Export:
         self.graphs = {part: Graph(folder, part) for part in layout.parts}
 
 
-def origin(name: str, source: Source) -> str:
-    """What an export was made from, in words that are the same on every machine."""
-    given = (each.name if isinstance(each, Path) else each for each in astuple(source) if each)
-    return ", ".join([name, *given])
-
-
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mute"
 
@@ -69,15 +63,19 @@ def cached_folder(name: str, source: Source, precision: Precision) -> Path:
     if is_nano(name):
         key = nano_identity(name)
     else:
+        places = [each for each in astuple(source) if each and Path(each).is_absolute()]
         stamps = [
             (file, file.stat().st_size, file.stat().st_mtime_ns)
-            for location in astuple(source)
-            if isinstance(location, Path)
-            for file in sorted(location.rglob("*"))
+            for place in map(Path, places)
+            for file in [place, *sorted(place.rglob("*"))]
             if file.is_file()
         ]
         key = f"{name}-{hashlib.sha256(repr((source, stamps)).encode()).hexdigest()[:12]}"
     return cache_folder() / "exports" / f"{key}-{precision}-{FORMAT}"
+
+
+def is_done(folder: Path) -> bool:
+    return (folder / _MANIFEST).exists()
 
 
 def ensure_export(
@@ -88,12 +86,14 @@ def ensure_export(
     report: Callable[[str], None],
 ) -> None:
     """Export to `folder` unless that has been done. The folder appears whole or not at all."""
-    if folder.exists():
+    if is_done(folder):
         return
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ModelError(f"{folder} exists, and holds no export. Name a new or empty folder.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     draft = folder.with_name(f".{folder.name}.draft")
     with FileLock(folder.with_name(f".{folder.name}.lock")):
-        if folder.exists():
+        if is_done(folder):
             return
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()

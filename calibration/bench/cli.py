@@ -38,7 +38,7 @@ def bench(
     ] = None,
     threads: Annotated[int, typer.Option(min=1, help="CPU threads, for both sides.")] = 1,
     folder: Annotated[
-        Path | None, typer.Option("--dir", help="Keep the export here, for another run.")
+        Path | None, typer.Option("--dir", help="Keep a full-size export here, for another run.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

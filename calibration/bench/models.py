@@ -74,7 +74,7 @@ def _medians(runtime: Runtime, repeats: int, *works: Callable[[int], None]) -> l
     """The first call warms up, and is not counted. The rest are shared among the turns."""
     say(f"Timing {repeats} calls a side.")
     times: list[list[float]] = [[] for _ in works]
-    for turn in [[0], *np.array_split(range(1, repeats + 1), _TURNS)]:
+    for turn in [np.arange(1), *np.array_split(np.arange(1, repeats + 1), _TURNS)]:
         for work, taken in zip(works, times, strict=True):
             for call in turn:
                 began = time.perf_counter()

@@ -78,7 +78,7 @@ class Subject:
         setup = Setup(RANK, self.action_dim, (self.instruction,), runtime.device)
         if engine == "torch":
             return self.checkpoint.reference_policy(setup)
-        own = folder / f"{name}-{precision}"
+        own = folder / f"bench-{name}-{precision}"
         exported = cached_folder(name, Source(), precision) if is_nano(name) else own
         ensure_export(exported, lambda: self.checkpoint, name, precision, say)
         policy = self.checkpoint.backbone.policy(replace(setup, narrow=precision != "fp32"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -44,11 +45,11 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
     config, policy = node.testbed.deletion, node.policy
     seed = node.seed("erase", job.request)
     room = node.features.working_steps
-    shown = working_set(exemplars(node.store.forget_set(job.request)), room // 2, seed)
+    shown = exemplars(node.store.forget_set(job.request))
     if not shown:
         raise MuteError(f"Nothing that request {job.request} deletes was trained on here.")
-    forget_features = yield from node.encode(shown)
-    retain_features = yield from _retain_set(node, job, room // 4)
+    forget_features: list[Features] = []
+    retain_features = yield from _retain_set(node, job, room // 4, fmean(e.steps for e in shown))
     policy.head.load(job.adapter)
     rng = np.random.default_rng(seed)
     descent = Descent(policy.head.parameters.values(), node.testbed.training.learning_rate / 3)
@@ -62,6 +63,9 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
 
     steps, probe = 0, min(PROBE_ROLLOUTS, config.fsr_rollouts)
     while True:
+        # A new draw each time, since the forget set may be far larger than the cache.
+        forget_features.clear()
+        forget_features += yield from node.encode(working_set(shown, room // 2, seed + steps))
         stretch = range(steps, min(steps + STEPS_BETWEEN_PROBES, config.erase_steps))
         yield from node.pace.each("erase", stretch, step)
         steps = stretch.stop
@@ -78,7 +82,7 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
     return Erased(adapter=policy.head.adapter(), subspace=subspace, steps=steps)
 
 
-def _retain_set(node: Node, job: Erase, steps: int) -> Paced[list[Features]]:
+def _retain_set(node: Node, job: Erase, steps: int, usual_steps: float) -> Paced[list[Features]]:
     """Data with no echo in it, which would otherwise hold the behaviour in place.
 
     That is the node's unshaped data, and fresh rollouts of the scratch adapter. A deleted client
@@ -86,13 +90,15 @@ def _retain_set(node: Node, job: Erase, steps: int) -> Paced[list[Features]]:
     """
     unshaped = node.unshaped(job.shaped_from)
     own = working_set(unshaped, steps, node.seed("retain", job.request))
-    count = min(PROBE_ROLLOUTS, node.testbed.deletion.sr_rollouts)
+    count = min(PROBE_ROLLOUTS, node.testbed.deletion.sr_rollouts, 1 + int(steps / usual_steps))
+    tasks = sorted(node.retained_tasks(), key=partial(node.seed, "retain", job.request))
     node.policy.head.load(job.reference)
     fresh: list[Features] = []
 
     def keep(rollout: Rollout) -> None:
-        if not fresh or sum(map(decisions, fresh)) * node.policy.replan < steps:
+        """Rollouts that fail may run far longer than usual."""
+        if sum(map(decisions, fresh)) * node.policy.replan <= 2 * steps:
             fresh.append(node.features.encode(rollout.trajectory))
 
-    yield from node.roll_out(node.starts(node.retained_tasks(), count, "retain"), keep, "retain")
+    yield from node.roll_out(node.starts(tasks, count, "retain"), keep, "retain")
     return (yield from node.encode(own)) + fresh

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 import torch
-from checkpoints import write_minivla, write_pi0
+from arm_world import Arm
+from checkpoints import edit, write_minivla, write_pi0
 from support import SMALL, Lab, cli, cli_json, only_statistics, refusal, trained, write_config
 
 from coordinator.protocol.config_file import load_testbed
@@ -157,6 +158,35 @@ def test_an_export_that_fails_leaves_no_folder(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         ensure_export(tmp_path / "out", lambda: checkpoint, "minivla-nano", "fp32", interrupt)
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize("key", ["checkpoint", "tokenizer", "dataset"])
+def test_a_file_that_was_replaced_is_exported_anew(tmp_path, key):
+    file, folders = tmp_path / "latest", set()
+    for content in b"old", b"newer":
+        file.write_bytes(content)
+        folders.add(model_of(tmp_path, backbone="pi0", model={key: str(file)}).export_folder)
+    assert len(folders) == 2
+
+
+def test_an_export_belongs_to_the_checkpoint_that_the_config_names(tmp_path):
+    def model(checkpoint, **more):
+        given = {"checkpoint": checkpoint, "tokenizer": "run/tokenizer", "device": "cpu"}
+        return model_of(tmp_path, backbone="pi0", model=given | more)
+
+    out, source = tmp_path / "out", write_pi0(tmp_path / "run")
+    with pytest.raises(ModelError, match="new or empty folder"):
+        model("run/checkpoint").export(tmp_path / "run")
+    out.mkdir()
+    identity = model("run/checkpoint").export(out).backbone.identity
+    assert model("./run/checkpoint/").export(out).backbone.identity == identity
+    edit(source.checkpoint / "config.json", lambda config: config.update(n_action_steps=2))
+    with pytest.raises(MuteError, match="has changed"):
+        model("run/checkpoint").export(out)
+    shutil.rmtree(tmp_path / "run")
+    assert identity in model("run/checkpoint", exported="out").load(Arm())[0].fingerprint
+    with pytest.raises(MuteError, match="asks for pi0, other/checkpoint"):
+        model("other/checkpoint", exported="out").load(Arm())
 
 
 def test_a_changed_checkpoint_is_exported_anew_and_a_hub_name_needs_no_folder(tmp_path):

@@ -9,6 +9,7 @@ from support import finish
 
 from coordinator.protocol.messages import Erase
 from edge_runtime import training
+from edge_runtime.features import FeatureCache
 from edge_runtime.unlearning import audit
 from edge_runtime.unlearning.contain import influence, thresholds
 from edge_runtime.unlearning.erase import erase
@@ -88,6 +89,24 @@ def test_erasure_lowers_the_forget_sets_likelihood(lab):
         return np.mean([node.policy.step_loss(features, 0).sum().item() for features in shown])
 
     assert loss(finish(erase(node, job)).adapter) > loss(before) + 1
+
+
+def test_a_small_cache_still_erases_from_many_trajectories_and_retains_every_task(lab, monkeypatch):
+    lab.delete("client", "node-1")
+    lab.advance_to("erase")
+    node, before = lab.agents["node-1"].node, lab.ledger.files.version(4)
+    deletion = node.testbed.deletion.model_copy(update={"erase_steps": 40, "sr_rollouts": 64})
+    node.testbed = node.testbed.model_copy(update={"deletion": deletion})
+    monkeypatch.setattr(FeatureCache, "working_steps", 64)
+    encoded, encode = [], node.features.encode
+    node.features.clear()
+    node.features.encode = lambda trajectory: encoded.append(trajectory) or encode(trajectory)
+    job = Erase(epoch=0, request=1, adapter=before, reference=before, shaped_from=1, floor=0)
+    finish(erase(node, job.model_copy(update={"floor": -1})))
+    shown = {entry.id for entry in audit.exemplars(node.store.forget_set(1))}
+    assert {each.task for each in encoded if each.id not in shown} == {"red", "blue"}
+    one_draw = training.working_set(audit.exemplars(node.store.forget_set(1)), 32, seed=0)
+    assert len(one_draw) < sum(each.id in shown for each in encoded)
 
 
 def test_the_subspace_of_one_trajectory_is_its_gradient(lab):
