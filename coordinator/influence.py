@@ -7,8 +7,9 @@ from typing import Literal
 
 from coordinator.protocol.messages import Arrival
 
-Kind = Literal["initial", "round", "repair", "erasure", "restart"]
-"""How a version came about. A repair collects nothing, and a restart is version 0 again."""
+Kind = Literal["initial", "round", "repair", "erasure", "restart", "rewind"]
+"""How a version came about. A repair collects nothing, a restart is version 0 again, and a
+rewind is a copy of an earlier version."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Step:
     kind: Kind
     beta: float = 0.0
     contributions: Mapping[str, Contribution] = field(default_factory=dict)
+    source: int = 0
+    """The version that a restart or a rewind copies."""
 
 
 def replay(
@@ -47,7 +50,7 @@ def replay(
     gamma = [0.0]
     echo: dict[str, float] = defaultdict(float)  # Σ weight × η γ, over a node's collected data
     own: dict[str, float] = defaultdict(float)  # what its forget data adds, to count 1 in all
-    entered = False
+    entered = [False]
     for base, step in enumerate(steps):
         for node, arrival in due[base]:
             under = arrival.collected_under
@@ -59,11 +62,12 @@ def replay(
         for node, part in step.contributions.items():
             echo[node] += sum(w * eta * gamma[under] for under, w in part.cohort_changes.items())
             data += part.share * min(1.0, max(0.0, echo[node] + own[node]) / part.size)
-        if step.kind == "restart":
-            entered = False
-            gamma.append(0.0)
-        elif not entered and any(own[node] for node in step.contributions):
-            entered = True
+        if step.kind in ("restart", "rewind"):
+            entered.append(entered[step.source])
+            gamma.append(gamma[step.source])
+            continue
+        entered.append(entered[base] or any(own[node] for node in step.contributions))
+        if entered[-1] and not entered[base]:
             gamma.append(1.0)
         elif step.kind == "erasure":
             gamma.append(gamma[base])

@@ -84,6 +84,14 @@ class Ledger:
             WHERE kind = ? AND version > ? AND request IS COALESCE(?, request)"""
         return int(self.db.rows(statement, kind, after, request)[0][0])
 
+    def pace(self) -> tuple[float, float] | None:
+        """The mean β, and the mean duration in seconds, of the last five normal rounds."""
+        beta, seconds = self.db.rows(
+            """SELECT AVG(beta), AVG(finished_s - started_s) FROM
+            (SELECT * FROM versions WHERE kind = 'round' ORDER BY version DESC LIMIT 5)"""
+        )[0]
+        return None if beta is None else (beta, seconds)
+
     def add_version(
         self,
         kind: Kind,
@@ -93,6 +101,7 @@ class Ledger:
         beta: float = 0.0,
         counts: Mapping[str, Counts] | None = None,
         started_s: float | None = None,
+        source: int = 0,
     ) -> int:
         with self.db.transaction():
             version, now = self.version + 1, self.now()
@@ -101,6 +110,8 @@ class Ledger:
             self.db.insert(
                 "versions", version=version, kind=kind, request=request, beta=beta, **times
             )
+            if source:
+                self.db.set(f"source-{version}", source)
             if counts:
                 for node, share in shares(counts).items():
                     self._add_contribution(version, node, share, counts[node])
@@ -125,7 +136,9 @@ class Ledger:
         for row in self.db.rows("SELECT * FROM versions WHERE version > 0 ORDER BY version"):
             statement = "SELECT * FROM contributions WHERE version = ? AND size > 0"
             parts = self.db.rows(statement, row["version"])
-            yield Step(row["kind"], row["beta"], {p["node"]: self._contribution(p) for p in parts})
+            contributions = {p["node"]: self._contribution(p) for p in parts}
+            source = self.db.setting(f"source-{row['version']}", 0)
+            yield Step(row["kind"], row["beta"], contributions, source)
 
     def _contribution(self, row: sqlite3.Row) -> Contribution:
         statement = "SELECT cohort, weight FROM cohort_changes WHERE version = ? AND node = ?"

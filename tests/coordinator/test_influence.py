@@ -88,3 +88,27 @@ def test_the_ledgers_replay_agrees_with_scoring_every_trajectory_in_every_round(
         ledger.add_version("round", adapter, beta=beta, counts=counts)
 
     assert replay(ledger.steps(), arrivals, sealed_at, eta) == pytest.approx(gamma)
+
+
+def test_a_rewind_has_the_influence_of_its_source(tmp_path):
+    ledger, adapter = Ledger(tmp_path), {"w": np.zeros(1, np.float32)}
+    ledger.enrol("a", "store")
+    ledger.add_version("initial", adapter)
+    for source in (None, None, None, 2, None, 1, None):
+        if source is None:
+            ledger.add_version("round", adapter, beta=0.5, counts={"a": Counts(demonstrations=4)})
+        else:
+            ledger.add_version("rewind", adapter, request=1, source=source)
+    gamma = replay(ledger.steps(), {"a": [arrival(1, 1)]}, sealed_at=9, eta=0.6)
+    # The forget set had entered by version 2. It had not by version 1, so it enters again.
+    assert gamma == [0, 0, 1, 0.625, 1, 0.625, 0, 1]
+
+
+def test_the_pace_is_that_of_the_last_five_normal_rounds(tmp_path):
+    ledger, adapter = Ledger(tmp_path, clock=lambda: 0.0), {"w": np.zeros(1, np.float32)}
+    ledger.add_version("initial", adapter)
+    assert ledger.pace() is None
+    for number in range(1, 8):
+        ledger.add_version("round", adapter, beta=number / 10, started_s=-number)
+        ledger.add_version("repair", adapter, beta=1, started_s=-100)
+    assert ledger.pace() == pytest.approx((0.5, 5))
