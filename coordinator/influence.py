@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
+from coordinator.contributions import Contributions
 from coordinator.protocol.messages import Arrival
 
 Kind = Literal["initial", "round", "repair", "erasure", "restart", "rewind"]
@@ -13,24 +16,12 @@ rewind is a copy of an earlier version."""
 
 
 @dataclass(frozen=True)
-class Contribution:
-    """One node's part in a round."""
-
-    share: float
-    """w_k"""
-    size: float
-    """The total weight of its training data."""
-    cohort_changes: Mapping[int, float] = field(default_factory=dict)
-    """By collecting version, the weight that joined or left that data since its last round."""
-
-
-@dataclass(frozen=True)
 class Step:
     """From one version to the next."""
 
     kind: Kind
     beta: float = 0.0
-    contributions: Mapping[str, Contribution] = field(default_factory=dict)
+    contributions: Contributions = field(default_factory=Contributions)
     source: int = 0
     """The version that a restart or a rewind copies."""
 
@@ -43,34 +34,39 @@ def replay(
     Forget data counts from its arrival until version `sealed_at`, even if an earlier request had
     quarantined it. That can only overstate γ, which is the safe side.
     """
-    due: dict[int, list[tuple[str, Arrival]]] = defaultdict(list)
+    history = list(steps)
+    line_ups = {step.contributions.nodes for step in history}
+    index = {node: at for at, node in enumerate(set(arrivals).union(*line_ups))}
+    places = {nodes: np.array([index[node] for node in nodes], np.intp) for nodes in line_ups}
+    due: dict[int, list[tuple[int, Arrival]]] = defaultdict(list)
     for node, each in arrivals.items():
         for arrival in each:
-            due[arrival.trained_from].append((node, arrival))
-    gamma = [0.0]
-    echo: dict[str, float] = defaultdict(float)  # Σ weight × η γ, over a node's collected data
-    own: dict[str, float] = defaultdict(float)  # what its forget data adds, to count 1 in all
-    entered = [False]
-    for base, step in enumerate(steps):
-        for node, arrival in due[base]:
+            due[arrival.trained_from].append((index[node], arrival))
+    gamma, entered = np.zeros(len(history) + 1), [False]
+    echo = np.zeros(len(index))  # Σ weight × η γ, over a node's collected data
+    own = np.zeros(len(index))  # what its forget data adds, to count 1 in all
+    for base, step in enumerate(history):
+        for at, arrival in due.get(base, ()):
             under = arrival.collected_under
-            own[node] += arrival.weight * (1 - (0 if under is None else eta * gamma[under]))
+            own[at] += arrival.weight * (1 - (0 if under is None else eta * gamma[under]))
         if base == sealed_at:
-            own.clear()
+            own[:] = 0
             due.clear()
-        data = 0.0
-        for node, part in step.contributions.items():
-            echo[node] += sum(w * eta * gamma[under] for under, w in part.cohort_changes.items())
-            data += part.share * min(1.0, max(0.0, echo[node] + own[node]) / part.size)
+        parts, changes = step.contributions.parts, step.contributions.changes
+        here, size = places[step.contributions.nodes], parts["size"]
+        echoes = changes["weight"] * eta * gamma[changes["cohort"]]
+        echo[here] += np.bincount(changes["part"], echoes, len(here))
         if step.kind in ("restart", "rewind"):
             entered.append(entered[step.source])
-            gamma.append(gamma[step.source])
+            gamma[base + 1] = gamma[step.source]
             continue
-        entered.append(entered[base] or any(own[node] for node in step.contributions))
+        entered.append(entered[base] or bool(own[here][size > 0].any()))
         if entered[-1] and not entered[base]:
-            gamma.append(1.0)
+            gamma[base + 1] = 1
         elif step.kind == "erasure":
-            gamma.append(gamma[base])
+            gamma[base + 1] = gamma[base]
         else:
-            gamma.append(min(1.0, (1 - step.beta) * gamma[base] + step.beta * data))
-    return gamma
+            shaped = np.minimum(np.maximum(echo[here] + own[here], 0), size)
+            data = parts["share"] @ np.divide(shaped, size, out=shaped, where=size > 0)
+            gamma[base + 1] = min(1.0, (1 - step.beta) * gamma[base] + step.beta * data)
+    return [float(each) for each in gamma]

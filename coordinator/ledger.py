@@ -1,47 +1,23 @@
 """The coordinator's durable record: versions, who contributed to each, and requests."""
 
-import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from coordinator.influence import Contribution, Kind, Step
+from coordinator import chain, ledger_format
+from coordinator.contributions import Contributions
+from coordinator.contributions import shares as shares
+from coordinator.influence import Kind, Step
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.messages import Counts, Tally
-from coordinator.protocol.storage import Database
 from coordinator.requests import Request
 from coordinator.tensor_files import TensorFiles
-
-FORMAT = 1
-_SCHEMA = (
-    # A version's predecessor was deployed on the contributing nodes from started_s to finished_s.
-    """CREATE TABLE versions (
-        version INTEGER PRIMARY KEY, kind TEXT NOT NULL, request INTEGER, beta REAL NOT NULL,
-        started_s REAL NOT NULL, finished_s REAL NOT NULL)""",
-    """CREATE TABLE contributions (
-        version INTEGER, node TEXT, share REAL NOT NULL, size REAL NOT NULL,
-        attempts INTEGER NOT NULL, successes INTEGER NOT NULL, PRIMARY KEY (version, node))""",
-    """CREATE TABLE cohort_changes (
-        version INTEGER, node TEXT, cohort INTEGER, weight REAL NOT NULL,
-        PRIMARY KEY (version, node, cohort))""",
-    """CREATE TABLE nodes (
-        name TEXT PRIMARY KEY, uplink_bytes INTEGER NOT NULL DEFAULT 0,
-        counts TEXT NOT NULL DEFAULT '{}', first_store TEXT, store TEXT)""",
-    """CREATE TABLE requests (
-        id INTEGER PRIMARY KEY, record TEXT NOT NULL, uplink_bytes INTEGER NOT NULL DEFAULT 0)""",
-)
-
-
-def shares(counts: Mapping[str, Counts]) -> dict[str, float]:
-    """w_k: each node's share of the participants' training data."""
-    whole = sum(each.size for each in counts.values())
-    return {node: each.size / whole if whole else 0.0 for node, each in counts.items()}
 
 
 class Ledger:
     def __init__(self, folder: Path, clock: Callable[[], float] = time.monotonic) -> None:
-        self.db = Database(self.file(folder), _SCHEMA, FORMAT)
-        self.files = TensorFiles(folder)
+        self.folder, self.files = folder, TensorFiles(folder)
+        self.db = ledger_format.open_database(self.file(folder), self.files)
         self._clock = clock
         self._origin = clock() - float(self.db.setting("clock_s", 0))
 
@@ -103,54 +79,39 @@ class Ledger:
         started_s: float | None = None,
         source: int = 0,
     ) -> int:
+        """`source` is the version that a rewind copies."""
         with self.db.transaction():
             version, now = self.version + 1, self.now()
             self.files.save_version(version, adapter)
             times = {"started_s": now if started_s is None else started_s, "finished_s": now}
-            self.db.insert(
-                "versions", version=version, kind=kind, request=request, beta=beta, **times
-            )
-            if source:
-                self.db.set(f"source-{version}", source)
+            origin = {"kind": kind, "request": request, "source": source}
+            self.db.insert("versions", version=version, beta=beta, **origin, **times)
             if counts:
-                for node, share in shares(counts).items():
-                    self._add_contribution(version, node, share, counts[node])
+                self._add_contributions(version, counts)
+            chain.link_version(self.db, self.files, version)
             self.save_clock()
         return version
 
-    def _add_contribution(self, version: int, node: str, share: float, counts: Counts) -> None:
-        key = {"version": version, "node": node}
-        rollouts = {"attempts": counts.attempts, "successes": counts.successes}
-        self.db.insert("contributions", **key, share=share, size=counts.size, **rollouts)
-        if not counts.size:
-            return
-        stored = self.db.rows("SELECT counts FROM nodes WHERE name = ?", node)[0][0]
-        last = Counts.model_validate_json(stored).cohorts
-        for cohort in last.keys() | counts.cohorts.keys():
-            if change := counts.cohorts.get(cohort, 0) - last.get(cohort, 0):
-                self.db.insert("cohort_changes", **key, cohort=cohort, weight=change)
-        self.db.rows("UPDATE nodes SET counts = ? WHERE name = ?", counts.model_dump_json(), node)
+    def _add_contributions(self, version: int, counts: Mapping[str, Counts]) -> None:
+        stored = dict(map(tuple, self.db.rows("SELECT name, counts FROM nodes")))
+        trained = [node for node, each in counts.items() if each.size]
+        last = {node: Counts.model_validate_json(stored[node]) for node in trained}
+        ledger_format.write_contributions(self.db, version, Contributions.of(counts, last))
+        for node in trained:
+            now = counts[node].model_dump_json()
+            self.db.rows("UPDATE nodes SET counts = ? WHERE name = ?", now, node)
 
     def steps(self) -> Iterator[Step]:
         """The history, as influence replay takes it."""
-        for row in self.db.rows("SELECT * FROM versions WHERE version > 0 ORDER BY version"):
-            statement = "SELECT * FROM contributions WHERE version = ? AND size > 0"
-            parts = self.db.rows(statement, row["version"])
-            contributions = {p["node"]: self._contribution(p) for p in parts}
-            source = self.db.setting(f"source-{row['version']}", 0)
-            yield Step(row["kind"], row["beta"], contributions, source)
-
-    def _contribution(self, row: sqlite3.Row) -> Contribution:
-        statement = "SELECT cohort, weight FROM cohort_changes WHERE version = ? AND node = ?"
-        changes = self.db.rows(statement, row["version"], row["node"])
-        return Contribution(row["share"], row["size"], dict(map(tuple, changes)))
+        return ledger_format.read_steps(self.db)
 
     def last_rollouts(self) -> Tally:
         """The verifier's word on the rollouts of the newest round that had any."""
-        hits, rollouts = self.db.rows(
-            """SELECT TOTAL(successes), TOTAL(attempts) FROM contributions
-            WHERE version = (SELECT MAX(version) FROM contributions WHERE attempts > 0)"""
-        )[0]
+        rows = self.db.rows(
+            "SELECT successes, attempts FROM contributions WHERE attempts > 0 "
+            "ORDER BY version DESC LIMIT 1"
+        )
+        hits, rollouts = rows[0] if rows else (0, 0)
         return Tally(hits=hits, rollouts=rollouts)
 
     def enrol(self, node: str, store: str) -> None:
@@ -173,15 +134,19 @@ class Ledger:
         return [Request.model_validate_json(row[0]) for row in rows]
 
     def save_request(self, request: Request) -> None:
+        record = request.model_dump_json()
         with self.db.transaction():
             rows = self.db.rows("SELECT record FROM requests WHERE id = ?", request.id)
+            if rows and rows[0][0] == record:
+                return
             if not rows or Request.model_validate_json(rows[0][0]).order() != request.order():
                 self.db.set("epoch", self.epoch + 1)
             self.db.rows(
                 """INSERT INTO requests (id, record) VALUES (?, ?)
                 ON CONFLICT (id) DO UPDATE SET record = excluded.record""",
-                *(request.id, request.model_dump_json()),
+                *(request.id, record),
             )
+            chain.link_request(self.db, request.id)
 
     def purge_files(self) -> None:
         self.files.purge(self.requests(), self.version)

@@ -4,8 +4,9 @@ import os
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,14 @@ class Database:
     A write-ahead log would keep old pages until a checkpoint.
     """
 
-    def __init__(self, path: Path, schema: Sequence[str], format_version: int) -> None:
+    def __init__(
+        self,
+        path: Path,
+        schema: Sequence[str],
+        format_version: int,
+        migrations: Sequence[Callable[["Database"], None]] = (),
+    ) -> None:
+        """`migrations` lead from format 1 to 2, from 2 to 3, and so on. All happen, or none."""
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock = threading.RLock()
         self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
@@ -36,6 +44,10 @@ class Database:
                     self.set("id", uuid.uuid4().hex)
                     for statement in schema:
                         self._db.execute(statement)
+                else:
+                    for earlier in range(found, format_version):
+                        migrations[earlier - 1](self)
+                if found < format_version:
                     self._db.execute(f"PRAGMA user_version = {format_version}")
         except sqlite3.DatabaseError as error:
             raise MuteError(f"Cannot open {path}: {error}.") from error
@@ -83,11 +95,11 @@ class Database:
             self._db.close()
 
 
-def write_durably(path: Path, content: bytes) -> None:
+def write_durably(path: Path, content: bytes, mode: int = 0o666) -> None:
     """After a crash or a power cut, `path` is whole or as it was."""
     path.parent.mkdir(exist_ok=True)
     draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
+    with open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from coordinator.influence import Contribution, Step, replay
+from coordinator.contributions import CHANGE, PART, Contributions
+from coordinator.influence import Step, replay
 from coordinator.ledger import Ledger
 from coordinator.protocol.messages import Arrival, Counts
 
@@ -12,34 +13,48 @@ def arrival(trained_from, weight, collected_under=None):
     return Arrival(trained_from=trained_from, collected_under=collected_under, weight=weight)
 
 
+def trained(beta, **nodes):
+    """A round. Each node has its share, its size, and perhaps its cohort changes."""
+    parts = [(share, size, 0, 0) for share, size, *_ in nodes.values()]
+    changes = [(at, *change) for at, each in enumerate(nodes.values()) for change in each[2:]]
+    arrays = np.array(parts, PART), np.array(changes, CHANGE)
+    return Step("round", beta, Contributions(tuple(nodes), *arrays))
+
+
 def test_a_worked_example():
     """Node a has 10 demonstrations, and 10 to forget from the second round. Node b has 20."""
     steps = [
-        Step("round", 1.0, {"a": Contribution(1 / 3, 10), "b": Contribution(2 / 3, 20)}),
+        trained(1.0, a=(1 / 3, 10), b=(2 / 3, 20)),
         # The forget set enters: γ = 1.
-        Step("round", 0.8, {"a": Contribution(0.5, 20), "b": Contribution(0.5, 20)}),
+        trained(0.8, a=(0.5, 20), b=(0.5, 20)),
         # b collects 10 under version 2, each 0.6. Data: (10 + 6) / 50 = 0.32.
         # γ = 0.5 × 1 + 0.5 × 0.32 = 0.66.
-        Step("round", 0.5, {"a": Contribution(0.4, 20), "b": Contribution(0.6, 30, {2: 10})}),
+        trained(0.5, a=(0.4, 20), b=(0.6, 30, (2, 10))),
         # a is away. b collects 10 more, each 0.396. Data: (6 + 3.96) / 40 = 0.249.
         # γ = 0.75 × 0.66 + 0.25 × 0.249 = 0.55725.
-        Step("round", 0.25, {"b": Contribution(1.0, 40, {3: 10})}),
+        trained(0.25, b=(1.0, 40, (3, 10))),
         # The forget set is sealed, and the echo stays. Data: 9.96 / 50 = 0.1992.
         # γ = 0.8 × 0.55725 + 0.2 × 0.1992 = 0.48564.
-        Step("round", 0.2, {"a": Contribution(0.2, 10), "b": Contribution(0.8, 40)}),
+        trained(0.2, a=(0.2, 10), b=(0.8, 40)),
     ]
     gamma = replay(steps, {"a": [arrival(1, 10)]}, sealed_at=4, eta=0.6)
     assert gamma == pytest.approx([0, 0, 1, 0.66, 0.55725, 0.48564])
 
 
 def test_data_whose_update_was_never_merged_shaped_nothing():
-    steps = [Step("round", 1.0, {"b": Contribution(1, 5)})] * 2
-    steps.append(Step("round", 0.5, {"a": Contribution(1, 5)}))
+    steps = [trained(1.0, b=(1, 5))] * 2
+    steps.append(trained(0.5, a=(1, 5)))
     assert replay(steps, {"a": [arrival(0, 3), arrival(2, 1)]}, sealed_at=2, eta=0.6) == [0] * 4
 
 
+def test_a_node_that_trained_on_nothing_brings_nothing_in():
+    steps = [trained(1.0, a=(0, 0), b=(1, 5)), trained(0.5, a=(0.5, 5), b=(0.5, 5))]
+    steps.append(trained(0.5, a=(0, 0), b=(1, 5)))
+    assert replay(steps, {"a": [arrival(0, 3)]}, sealed_at=9, eta=0.6) == [0, 0, 1, 0.5]
+
+
 def test_an_erasure_carries_influence_over_and_a_restart_drops_it():
-    training = Step("round", 0.5, {"a": Contribution(1, 4)})
+    training = trained(0.5, a=(1, 4))
     steps = [training, training, Step("erasure"), Step("restart"), training]
     gamma = replay(steps, {"a": [arrival(0, 1)]}, sealed_at=5, eta=0.6)
     assert gamma == [0, 1, 0.625, 0.625, 0, 1]

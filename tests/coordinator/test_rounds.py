@@ -52,7 +52,7 @@ def test_a_repeated_job_collects_nothing_more_and_gives_the_same_update(lab):
 def test_a_bad_update_is_left_out_with_a_reason(lab, change, problem):
     tamper(lab, "node-2", lambda update: update.model_copy(update=change(update)))
     lab.run(1)
-    assert list(lab.ledger.steps())[-1].contributions.keys() == {"node-1", "node-3"}
+    assert list(lab.ledger.steps())[-1].contributions.nodes == ("node-1", "node-3")
     assert problem in lab.command(commands.GetStatus())["nodes"][1]["problem"]
 
 

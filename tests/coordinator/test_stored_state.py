@@ -7,6 +7,13 @@ from pathlib import Path
 import pytest
 from support import Lab, only_statistics, trained
 
+from coordinator.influence import replay
+from coordinator.ledger import Ledger
+from coordinator.ledger_check import check_ledger
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Arrival
+from coordinator.signing import signed
+
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-format-*.tar.xz"))
 
 
@@ -30,3 +37,51 @@ def test_it_opens_whole_means_the_same_and_goes_on(archive, tmp_path):
     lab.delete("trajectory", trained(lab, "node-2")[0].id)
     lab.settle()
     assert only_statistics(lab.receipt(2))
+    place = signed(lab.ledger, 2, {})["ledger"]
+    assert check_ledger(lab.testbed.coordinator_dir, 2, place)["requests"] == 2
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    shutil.unpack_archive(FIXTURES[0].with_name("state-format-1.tar.xz"), tmp_path)
+    return tmp_path / "state" / "coordinator"
+
+
+def test_a_migrated_ledger_replays_as_format_1_did(format_1):
+    ledger = Ledger(format_1)
+    arrivals = {"node-2": [Arrival(trained_from=0, collected_under=None, weight=2)]}
+    # From the last release that wrote format 1.
+    expected = [0, 1, 0.5710578488936753, 0.4797005774248465, 0.4797005774248465]
+    expected += [0.43271674639767743, 0.37054924577727016, 0.3234526917593645]
+    assert replay(ledger.steps(), arrivals, 5, 0.6) == pytest.approx(expected, rel=1e-12)
+    assert ledger.last_rollouts().model_dump() == {"hits": 4, "rollouts": 4}
+
+
+def test_the_migration_chains_the_history_and_makes_the_tables_of_a_new_ledger(format_1, tmp_path):
+    def columns(ledger):
+        names = [name for (name,) in ledger.db.rows("SELECT name FROM sqlite_master")]
+        return {n: [tuple(c) for c in ledger.db.rows(f"PRAGMA table_info({n})")] for n in names}
+
+    ledger = Ledger(format_1)
+    assert columns(ledger) == columns(Ledger(tmp_path / "new"))
+    checked = check_ledger(format_1, 1, signed(ledger, 1, {})["ledger"])
+    assert (checked["links"], checked["versions"], checked["adapters"]) == (9, 8, 5)
+
+
+def test_a_failed_migration_leaves_the_ledger_as_it_was(format_1):
+    content, unreadable = (
+        Ledger.file(format_1).read_bytes(),
+        format_1 / "adapters/000007.safetensors",
+    )
+    unreadable.unlink()
+    unreadable.mkdir()
+    with pytest.raises(IsADirectoryError):
+        Ledger(format_1)
+    assert Ledger.file(format_1).read_bytes() == content
+
+
+def test_a_check_does_not_migrate(format_1):
+    content = Ledger.file(format_1).read_bytes()
+    with pytest.raises(MuteError, match="has format 1"):
+        check_ledger(format_1, 1, {})
+    assert Ledger.file(format_1).read_bytes() == content

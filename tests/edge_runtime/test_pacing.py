@@ -68,7 +68,8 @@ def test_a_node_that_collection_exhausts_trains_first_next_time(lab):
     assert isinstance(rested, Resting)
     assert (update.counts.attempts, budget.done["rollout"]) == (0, 3)
     assert 0 < budget.done["step"] <= 4
-    assert "node-2" in list(lab.ledger.steps())[-1].contributions
+    merged = list(lab.ledger.steps())[-1].contributions
+    assert merged.parts["share"][merged.nodes.index("node-2")] > 0
     assert not lab.fleet.problems
 
 

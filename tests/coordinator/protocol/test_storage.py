@@ -23,6 +23,24 @@ def test_a_newer_format_or_a_foreign_file_is_refused_and_left_alone(tmp_path):
         assert (tmp_path / name).read_bytes() == content
 
 
+def test_migrations_run_in_order_from_the_format_found_and_only_once(tmp_path):
+    ran = []
+    migrations = [lambda db, to=to: ran.append(to) for to in (2, 3, 4)]
+    Database(tmp_path / "db", [], 2, migrations[:1])
+    assert ran == []
+    for _ in range(2):
+        db = Database(tmp_path / "db", [], 4, migrations)
+        assert (ran, db.rows("PRAGMA user_version")[0][0]) == ([3, 4], 4)
+
+
+def test_a_failed_migration_undoes_those_before_it(tmp_path):
+    Database(tmp_path / "db", ["CREATE TABLE old (a)"], 1)
+    content = (tmp_path / "db").read_bytes()
+    with pytest.raises(MuteError, match="no such table"):
+        Database(tmp_path / "db", [], 3, [lambda db: db.rows("DROP TABLE old")] * 2)
+    assert (tmp_path / "db").read_bytes() == content
+
+
 def test_a_folder_has_one_owner_at_a_time(tmp_path):
     with exclusive(tmp_path, "agent"):
         assert in_use(tmp_path)
