@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from calibration.bench import replay
 from coordinator.protocol.commandline import JsonOption, show
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.model_config import (
@@ -19,7 +20,7 @@ from coordinator.protocol.model_config import (
 
 
 def bench(
-    what: Literal["train", "act"],
+    what: Literal["train", "act", "replay"],
     backbone: Annotated[
         BackboneName, typer.Option(help="A full-size one gets random weights.")
     ] = "minivla",
@@ -40,9 +41,17 @@ def bench(
     folder: Annotated[
         Path | None, typer.Option("--dir", help="Keep a full-size export here, for another run.")
     ] = None,
+    rounds: Annotated[int, typer.Option(min=1, max=100_000, help="For replay.")] = 10_000,
+    nodes: Annotated[int, typer.Option(min=1, max=1000, help="For replay.")] = 100,
     as_json: JsonOption = False,
 ) -> None:
-    """Time acting or a training step beside transformers and peft."""
+    """Time acting or a training step beside transformers and peft, or influence replay."""
+    if what == "replay":
+        with TemporaryDirectory(prefix="mute-bench-") as scratch:
+            figures = replay.measure(Path(scratch), rounds, nodes, repeats or 3)
+        show(figures | {"bench": what}, as_json, _replay_view)
+        return
+
     import torch
 
     from calibration.bench import models
@@ -76,6 +85,15 @@ def bench(
         measure = models.act if what == "act" else models.train
         figures = measure(Subject.named(backbone), runtime, folder or Path(scratch), batch, repeats)
     show(figures | run, as_json, _view)
+
+
+def _replay_view(result: dict[str, Any]) -> None:
+    print(
+        f"replay: {result['rounds']} rounds of {result['nodes']} nodes\n"
+        f"{result['ours_s']:.4g} s: MUTE, opening and reading the ledger included\n"
+        f"{result['baseline_s']:.4g} s: {result['baseline']}\n"
+        f"That is {result['speedup']:.3g} times as fast."
+    )
 
 
 def _view(result: dict[str, Any]) -> None:
