@@ -25,7 +25,7 @@ install: .venv/installed
 # Built from source as root, jetson-stats would install a system service.
 # tensorrt-stubs asks for all of TensorRT, which a type check does not need.
 .venv/dev-installed: .venv/installed
-	$(INSTALL) --only-binary jetson-stats --editable ".[dev,jtop]"
+	$(INSTALL) --only-binary jetson-stats --editable ".[dev,jtop,ray]"
 	$(INSTALL) --no-deps tensorrt-stubs==10.13.0.35.1
 	touch $@
 
@@ -52,8 +52,8 @@ test-tools: libero .venv/dev-installed
 	scripts/libero-assets.sh $(BIN)/python $(ASSETS)
 
 test: test-tools lint
-	$(BIN)/pytest --numprocesses 2 -m "not processes and not full_size"
-	$(BIN)/pytest -m processes
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not alone and not full_size"
+	$(BIN)/pytest -m alone
 
 figures: install
 	$(BIN)/python scripts/demo-figures.py runs/figures $(BACKBONE)

@@ -10,6 +10,7 @@ import typer
 from calibration import energy_views
 from calibration.bench.cli import bench
 from calibration.energy import measure, summarise_log
+from calibration.experiments.cli import compare, eta, sweep
 from calibration.pretrain.run import SHIPPED_STEPS, run_pretraining
 from coordinator.protocol import commandline
 from coordinator.protocol.commandline import (
@@ -101,7 +102,8 @@ def pretrain(
         print(f"Wrote {out}.")
 
 
-app.command()(bench)
+for command in compare, eta, sweep, bench:
+    app.command()(command)
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from coordinator.ledger import Ledger
 from coordinator.protocol.codec import Message, decode, encode
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.endpoint import answer
+from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Heartbeat
 from coordinator.receipts import Document
 from edge_runtime.agent import Agent
@@ -54,3 +55,10 @@ class InProcessTestbed:
     def run(self, rounds: int) -> None:
         self.command(commands.RunUntil(round=self.ledger.round + rounds))
         self.settle()
+
+    def run_to(self, rounds: int) -> None:
+        """Until there have been so many normal rounds. Repair rounds do not count."""
+        while (done := self.ledger.count("round")) < rounds:
+            self.run(rounds - done)
+            if self.ledger.count("round") == done:
+                raise MuteError(f"Round {done + 1} did not finish: {self.fleet.problems}")

@@ -2,9 +2,20 @@
 
 from functools import partial
 
+from coordinator import aggregation
 from coordinator.fleet import Fleet
 from coordinator.protocol.codec import Adapter
-from coordinator.protocol.messages import Audit, Evaluate, Findings, Tally, TrainReference, Update
+from coordinator.protocol.messages import (
+    Audit,
+    Canaries,
+    Evaluate,
+    Findings,
+    Relearn,
+    Tally,
+    TrainReference,
+    Update,
+    Weights,
+)
 from coordinator.requests import Measurement, Request
 from coordinator.rounds import check_update, merge_updates
 from coordinator.statistics import total
@@ -34,15 +45,64 @@ def measure(fleet: Fleet, request: Request, adapter: Adapter, into: Measurement)
     return into.success is not None
 
 
-def train_reference(fleet: Fleet, request: int, shaped_from: int) -> Adapter | None:
+def sample(
+    fleet: Fleet, request: Request, adapter: Adapter, version: int, rollouts: int, into: Measurement
+) -> bool:
+    """As `probe`, for FSR alone, and with starts that `version` decides."""
+    missing = set(request.holders) - into.findings.keys()
+    job = Canaries(
+        epoch=fleet.epoch, request=request.id, version=version, adapter=adapter, rollouts=rollouts
+    )
+    asked = [node for node in fleet.ready() if node in missing]
+    for node, tally in fleet.ask(dict.fromkeys(asked, job), Tally).items():
+        into.findings[node] = Findings(fsr=tally, attack=None)
+    return missing <= into.findings.keys()
+
+
+def relearn(fleet: Fleet, request: Request, adapter: Adapter) -> bool:
+    """The relearning probe, on the node that has released the most. Whether it is complete."""
+    files, newest = fleet.ledger.files, len(fleet.ledger.requests())
+    if request.relearned_as_of != newest:
+        released = {node: done.effort.released for node, done in request.compliance.items()}
+        chosen = sorted(fleet.workers(), key=lambda node: -released.get(node, 0))[:1]
+        job = Relearn(epoch=fleet.epoch, request=request.id, adapter=adapter)
+        replies = fleet.ask(
+            dict.fromkeys(chosen, job),
+            Weights,
+            check=lambda w: aggregation.check(w.adapter, adapter),
+        )
+        if not replies or fleet.overtaken:
+            return False
+        files.save_relearned(request.id, replies[chosen[0]].adapter)
+        request.relearned, request.relearned_as_of = Measurement(), newest
+    rollouts = 1 + fleet.testbed.deletion.fsr_rollouts // 2
+    return sample(fleet, request, files.relearned(request.id), 0, rollouts, request.relearned)
+
+
+def reference(fleet: Fleet, request: Request) -> Adapter | None:
     """A scratch adapter that the forget set had no part in. Its FSR is the floor.
 
     It is the newest unshaped version after one long round on unshaped data, and is never deployed
-    for collection.
+    for collection. It is trained anew after each later request, whose data it may have learned.
     """
-    files = fleet.ledger.files
-    base = files.version(files.newest_before(shaped_from))
-    job = TrainReference(epoch=fleet.epoch, request=request, version=shaped_from - 1, adapter=base)
-    check = partial(check_update, job.version, base)
-    updates = fleet.ask(dict.fromkeys(fleet.workers(), job), Update, check=check)
-    return merge_updates(base, updates, []) if updates else None
+    files, requests = fleet.ledger.files, fleet.ledger.requests()
+    if request.reference_as_of != len(requests):
+        shaped_from = request.shaped_from or 1
+        # What another request has yet to purge would bring its behaviour back.
+        others = {
+            version
+            for each in requests
+            if each.shaped_from
+            for version in range(each.shaped_from, each.erased_version or shaped_from)
+        }
+        base = files.version(files.newest_before(shaped_from, but=others))
+        job = TrainReference(
+            epoch=fleet.epoch, request=request.id, version=shaped_from - 1, adapter=base
+        )
+        check = partial(check_update, job.version, base)
+        updates = fleet.ask(dict.fromkeys(fleet.workers(), job), Update, check=check)
+        if not updates or fleet.overtaken:
+            return None
+        files.save_reference(request.id, merge_updates(base, updates, []))
+        request.reference_as_of = len(requests)
+    return files.reference(request.id)

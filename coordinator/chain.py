@@ -39,7 +39,7 @@ def digest(values: Iterable[object]) -> str:
 
 def adapter_digest(files: TensorFiles, version: int) -> str | None:
     try:
-        return hashlib.sha256(files._version(version).read_bytes()).hexdigest()
+        return hashlib.sha256(files.version_file(version).read_bytes()).hexdigest()
     except FileNotFoundError:
         return None
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+from coordinator import rewinding
 from coordinator.requests import Request
 
 
 def overlapping(request: Request, requests: Sequence[Request]) -> list[Request]:
     """Earlier requests that sealed data which this one covers too. That data stays with them."""
+    if request.follows:
+        return []
     return [each for each in requests if each.id < request.id and _overlaps(each, request)]
 
 
@@ -27,7 +30,12 @@ def unconfirmed(request: Request) -> list[str]:
     return [node for node in request.involved if not request.confirmed_by(node)]
 
 
-def last_objections(request: Request, earlier: Sequence[Request]) -> list[str]:
+def rewound_too_little(request: Request, requests: Sequence[Request]) -> bool:
+    target = request.rewound_to or 0
+    return target in rewinding.shaped(rewinding.up_to(request, requests), target)
+
+
+def last_objections(request: Request, requests: Sequence[Request]) -> list[str]:
     reasons = []
     if absent := unconfirmed(request):
         reasons.append(
@@ -36,11 +44,14 @@ def last_objections(request: Request, earlier: Sequence[Request]) -> list[str]:
         )
     reasons += [
         f"Some of the data fell to request {each.id}, which is {each.state}."
-        for each in earlier
-        if each.state != "verified"
+        for each in overlapping(request, requests)
+        if each.state != "verified" and request.rewound_to is None
     ]
-    treated = request.erasure_steps if request.method == "mute" else request.floor.findings
-    late = ", ".join(node for node in request.holders if node not in treated)
+    if (target := request.rewound_to) is not None:
+        if rewound_too_little(request, requests):
+            reasons.append(f"A late report shows that deleted data had shaped version {target}.")
+        return reasons
+    late = ", ".join(node for node in request.holders if node not in request.floor.findings)
     if late and request.shaped_from and not request.reasons:
         reasons.append(f"{late} reported trained-on copies too late for the erasure.")
     return reasons

@@ -42,8 +42,16 @@ class AuditNow(Message):
     pass
 
 
+class SetHold(Message):
+    selection: Selection
+    release: bool
+    request: int | None
+    token: str
+
+
 class Preview(Message):
     selection: Selection
+    method: Method = "mute"
 
 
 class Delete(Message):

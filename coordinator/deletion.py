@@ -2,14 +2,11 @@
 
 import logging
 
-from coordinator import aggregation, audits, closing, tracing
+from coordinator import audits, closing, erasure, planning, rewinding, tracing, verdict, watch
 from coordinator.fleet import Fleet
-from coordinator.protocol.codec import Adapter
-from coordinator.protocol.messages import Erase, Erased
 from coordinator.requests import Measurement, Request
 from coordinator.rounds import run_round
 from coordinator.statistics import regeneration
-from coordinator.verdict import objections
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +37,7 @@ class Deletion:
         elif not ledger.paused:
             stages = {
                 "baseline": self._baseline,
-                "erase": self._erase if request.method == "mute" else self._restart,
+                "erase": self._erase,
                 "repair": self._repair,
                 "watch": self._watch,
                 "audit": self._audit,
@@ -54,15 +51,19 @@ class Deletion:
         return request != was or ledger.version != version
 
     def _seal(self) -> None:
-        """Nodes seal when they sync. Tracing waits for those that may hold forget data."""
-        request = self._request
-        if not request.compliance.keys() >= set(request.suspects):
+        """Nodes seal when they sync. Tracing waits for those that may hold forget data.
+
+        A rewind does not wait: it takes all that an absent node had for forget data.
+        """
+        request, rewind = self._request, self._request.method == "rewind"
+        if not (rewind or request.compliance.keys() >= set(request.suspects)):
             return
         request.lost = self._lost()
         self._trace()
-        if request.shaped_from is None:
+        wiped = request.lost and request.selection.granularity == "client"
+        if request.shaped_from is None and not (request.follows and request.version > 0):
             self._begin_purge()
-        elif request.holders and not (request.lost and request.selection.granularity == "client"):
+        elif rewind or (request.holders and not wiped):
             request.stage = "baseline"
         else:
             self._give_up(
@@ -91,105 +92,111 @@ class Deletion:
         request, shaped_from = self._request, self._request.shaped_from
         self._trace()
         if request.stage in ("baseline", "erase"):
-            request.stage = "baseline"
+            request.stage, request.schedule = "baseline", None
             if request.shaped_from != shaped_from:
                 request.floor, request.reference_as_of = Measurement(), None
 
-    def _reference(self) -> Adapter | None:
-        """Trained anew after each later request, whose forget set it may have learned from."""
-        request, files = self._request, self._ledger.files
-        newest = len(self._ledger.requests())
-        if request.reference_as_of != newest:
-            reference = audits.train_reference(self._fleet, request.id, request.shaped_from or 1)
-            if reference is None or self._fleet.overtaken:
-                return None
-            files.save_reference(request.id, reference)
-            request.reference_as_of = newest
-        return files.reference(request.id)
-
     def _baseline(self) -> None:
         fleet, request = self._fleet, self._request
+        if rewinding.must_wait(request, self._ledger.requests()):
+            return
         before = self._ledger.files.version(request.version)
-        if (
-            audits.measure(fleet, request, before, request.before)
-            and (reference := self._reference())
-            and audits.probe(fleet, request, reference, request.floor)
-        ):
+        if request.method == "rewind":
+            request.before.success = audits.success_rate(fleet, before, request.id)
+            measured = request.before.success is not None
+        elif request.method == "mute" and not (request.schedule or self._plan()):
+            self._give_up(
+                "Not even an audit fits in deletion.uplink_budget, so nothing was erased."
+            )
+            return
+        else:
+            measured = bool(
+                audits.measure(fleet, request, before, request.before)
+                and (reference := audits.reference(fleet, request))
+                and audits.probe(fleet, request, reference, request.floor)
+            )
+        if measured:
             request.stage = "erase"
 
+    def _plan(self) -> bool:
+        """Adopt the scheduler's choice, unless even that is over the uplink budget."""
+        found, budget = planning.plan(self._fleet, self._request), self._config.uplink_budget
+        if budget is not None and found.uplink_adapters > budget:
+            return False
+        self._request.schedule = found
+        return True
+
     def _erase(self) -> None:
-        """One holder's erasure. Its result replaces the shared adapter: a merge would dilute it."""
-        fleet, ledger, request = self._fleet, self._ledger, self._request
-        waiting = [node for node in request.holders if node not in request.erasure_steps]
-        holder = next((node for node in waiting if node in fleet.ready()), None)
-        if holder is None or (reference := self._reference()) is None:
+        request = self._request
+        if request.method == "mute" and not request.schedule:
+            request.stage = "baseline"
             return
-        # Rounds go on while a holder rests, and must not make it start again. Its result then
-        # supersedes them, which it may never do to another erasure.
-        pinned = request.erasing_version
-        if pinned is None or ledger.count("erasure", pinned) or ledger.count("restart", pinned):
-            request.erasing_version = pinned = ledger.version
-        base = ledger.files.version(pinned)
-        job = Erase(
-            epoch=fleet.epoch,
-            request=request.id,
-            adapter=base,
-            reference=reference,
-            shaped_from=request.shaped_from or 1,
-            floor=request.floor.fsr.rate or 0,
-        )
-
-        def check(erased: Erased) -> None:
-            aggregation.check(erased.adapter, base)
-            aggregation.check(erased.subspace, base, stacked=True)
-
-        if erased := fleet.ask({holder: job}, Erased, check=check).get(holder):
-            with ledger.db.transaction():
-                if self._fleet.overtaken:
-                    return
-                # What was collected since the first tracing is contained too.
-                self._trace()
-                ledger.files.save_subspace(request.id, holder, erased.subspace)
-                version = ledger.add_version("erasure", erased.adapter, request=request.id)
-                request.erasure_steps[holder] = erased.steps
-                if waiting == [holder]:
-                    request.erased_version, request.stage = version, "repair"
-                ledger.save_request(request)
-
-    def _restart(self) -> None:
-        """The control: start again from version 0, with nothing contained."""
-        ledger, request = self._ledger, self._request
-        with ledger.db.transaction():
-            first = ledger.files.version(0)
-            request.erased_version = ledger.add_version("restart", first, request=request.id)
-            request.stage = "repair"
-            ledger.save_request(request)
+        ways = {"mute": erasure.erase, "retrain": erasure.restart, "rewind": erasure.rewind}
+        ways[request.method](self._fleet, request)
 
     def _repair(self) -> None:
         """Rounds without collection: a few after an erasure, the whole history after a restart."""
-        request = self._request
-        needed = self._config.repair_rounds if request.method == "mute" else request.round
-        if self._ledger.count("repair", request=request.id) < needed:
-            run_round(self._fleet, repair_for=request.id)
+        request, plan = self._request, self._request.schedule
+        needed = plan.repair_rounds if plan else self._config.repair_rounds
+        if request.method == "retrain":
+            needed = request.round
+        elif request.rewound_to is not None:
+            needed = max(needed, self._fleet.testbed.training.warmup_rounds - request.rewound_to)
+        if self._ledger.count("repair", request.erased_version or 0, request.id) < needed:
+            run_round(self._fleet, request.id, plan.repairers if plan else ())
         else:
             request.watch_from, request.stage = self._ledger.version, "watch"
 
     def _watch(self) -> None:
         """The director runs the rounds: they are normal ones, shared by all requests."""
-        request = self._request
-        if self._ledger.count("round", after=request.watch_from or 0) >= self._config.watch_rounds:
+        fleet, request, config = self._fleet, self._request, self._config
+        rounds = self._ledger.count("round", after=request.watch_from or 0)
+        if rounds >= config.watch_rounds:
             request.stage = "audit"
+        elif request.method == "mute" and rounds:
+            if (alarm := watch.alarm(fleet, request)) and self._erase_again(alarm):
+                return
+            # Late enough to have evidence, and early enough for the audit to see the effect.
+            if config.release and 2 * rounds >= config.watch_rounds:
+                watch.review(fleet, request)
 
     def _audit(self) -> None:
-        request, config = self._request, self._config
+        fleet, request, config = self._fleet, self._request, self._config
         request.audited_version = request.audited_version or self._ledger.version
         adapter = self._ledger.files.version(request.audited_version)
-        if not audits.measure(self._fleet, request, adapter, request.after):
-            return
-        request.irr = regeneration(request.before.fsr, request.after.fsr, request.floor.fsr)
+        before, floor, after = request.before, request.floor, request.after
+        if request.method == "rewind":
+            after.success = audits.success_rate(fleet, adapter, request.id)
+            if after.success is None:
+                return
+            reasons = [each for each in [verdict.utility(before, after, config)] if each]
+        else:
+            if not audits.measure(fleet, request, adapter, after) or (
+                request.method == "mute" and not audits.relearn(fleet, request, adapter)
+            ):
+                return
+            found = before, floor, after, config, request.relearned
+            reasons = verdict.objections(*found)
+            if verdict.erasure_would_help(*found) and self._erase_again(" ".join(reasons)):
+                return
+            request.irr = regeneration(before.fsr, after.fsr, floor.fsr)
         request.limits = config.model_dump(include={"max_irr", "max_sr_drop", "bli_margin"})
-        request.reasons += objections(request.before, request.floor, request.after, config)
+        request.reasons += reasons
         self._begin_purge()
+
+    def _erase_again(self, reason: str) -> bool:
+        """Quarantine all that has any influence and go back to the erasure, if limits allow."""
+        request = self._request
+        if request.method != "mute" or len(request.setbacks) + 1 >= self._config.max_erasures:
+            return False
+        again = request.model_copy(update={"setbacks": [*request.setbacks, reason]})
+        plan = planning.plan(self._fleet, again)
+        if not plan.erasers or plan.seconds > request.deadline_s - self._ledger.now():
+            return False
+        log.warning("Request %d erases again. %s", request.id, reason)
+        request.begin_again(reason, plan)
+        self._trace()
+        return True
 
     def _give_up(self, reason: str) -> None:
         """The data goes all the same, and what it shaped is contained."""
@@ -210,6 +217,6 @@ class Deletion:
             return
         # The receipt must not close over files that a crash has left.
         ledger.purge_files()
-        request.reasons += closing.last_objections(request, earlier)
+        request.reasons += closing.last_objections(request, ledger.requests())
         request.shared_with = [each.id for each in earlier]
         request.stage = "closed"

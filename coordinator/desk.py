@@ -2,8 +2,9 @@
 
 import time
 
-from coordinator import audits, commands, intake
+from coordinator import audits, commands, holds, intake
 from coordinator.fleet import Fleet
+from coordinator.ledger import Ledger
 from coordinator.protocol.codec import Message
 from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.messages import Heartbeat
@@ -23,7 +24,7 @@ def _document(fleet: Fleet, operator: str, command: Message) -> Document:
         case commands.GetRequests():
             return {"requests": [_summary(request) for request in ledger.requests()]}
         case commands.GetReceipt():
-            return receipt(ledger, _find(ledger.requests(), command.request))
+            return _receipt(ledger, command.request)
         case commands.RunUntil():
             if set(fleet.testbed.node_names) <= ledger.deleted_clients():
                 raise MuteError("Every node has been deleted. Add one to the config.")
@@ -36,10 +37,18 @@ def _document(fleet: Fleet, operator: str, command: Message) -> Document:
         case commands.AuditNow():
             return _audit(fleet)
         case commands.Preview():
-            return intake.plan(fleet, command.selection).document()
+            return intake.preview(fleet, command.selection, command.method)
+        case commands.SetHold():
+            return holds.place(fleet, command, operator)
         case commands.Delete():
-            return receipt(ledger, intake.accept(fleet, command, operator))
+            return _receipt(ledger, intake.accept(fleet, command, operator).id)
     raise MuteError(f"The coordinator does not take {type(command).__name__} messages.")
+
+
+def _receipt(ledger: Ledger, id: int | None) -> Document:
+    """In one transaction, so that its figures are those of the link that it names."""
+    with ledger.db.transaction():
+        return receipt(ledger, _find(ledger.requests(), id))
 
 
 def _find(requests: list[Request], id: int | None) -> Request:

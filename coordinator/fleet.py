@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 
+from coordinator import hold_log
 from coordinator.ledger import Ledger
 from coordinator.protocol.codec import M, Message, encode, expect
 from coordinator.protocol.config import Testbed
@@ -73,10 +74,11 @@ class Fleet:
         while True:
             with self.ledger.db.transaction():
                 self.epoch, requests = self.ledger.epoch, self.ledger.requests()
+                holds = hold_log.read(self.ledger)
             online = self.transport.online()
             behind = online.keys() - set(self.synced())
             orders = tuple(request.order() for request in requests)
-            sync = Sync(ledger=self.ledger.db.id, epoch=self.epoch, orders=orders)
+            sync = Sync(ledger=self.ledger.db.id, epoch=self.epoch, orders=orders, holds=holds)
             newest = max((each.id for each in requests if each.stage != "closed"), default=None)
             replies = self.ask(dict.fromkeys(sorted(behind), sync), Synced, charge=newest)
             for node, reply in replies.items():
@@ -89,9 +91,12 @@ class Fleet:
     def _record(self, node: str, synced: Synced) -> None:
         with self.ledger.db.transaction():
             self.ledger.enrol(node, synced.store)
+            forced = {hold.request for hold in hold_log.read(self.ledger)}
             for request in self.ledger.requests():
                 done, known = synced.requests.get(request.id), request.compliance.get(node)
-                if done and not request.confirmed_by(node):
+                if done and request.confirmed_by(node) and request.id in forced:
+                    self.record_efforts(node, {request.id: done.effort})
+                elif done and not request.confirmed_by(node):
                     if known and done.sealed < known.sealed:
                         # The node has lost data. What it once trained on still counts.
                         done = known.model_copy(update={"purged": done.purged})

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from coordinator import planning
 from coordinator.commands import Delete
 from coordinator.fleet import Fleet
 from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.messages import Holdings, Selection, Survey
 from coordinator.receipts import Document
-from coordinator.requests import Request
+from coordinator.requests import Method, Request
 
 
 @dataclass(frozen=True)
-class Plan:
+class Reach:
+    """What the nodes hold of a selection."""
+
     selection: Selection
     holdings: Mapping[str, Holdings]
     absent: list[str]
@@ -33,18 +36,30 @@ class Plan:
         }
 
 
-def plan(fleet: Fleet, selection: Selection) -> Plan:
+def preview(fleet: Fleet, selection: Selection, method: Method) -> Document:
+    found = _reach(fleet, selection, method)
+    plan = planning.preview(fleet, selection, found.holdings) if method == "mute" else None
+    return found.document() | {"method": method, "plan": plan}
+
+
+def _reach(fleet: Fleet, selection: Selection, method: Method) -> Reach:
+    if _followed(fleet, selection, method):
+        return _survey(fleet, Survey(selection=selection))
+    return locate(fleet, selection)
+
+
+def locate(fleet: Fleet, selection: Selection) -> Reach:
     """Ask the nodes what they hold. Raises for a target that is unknown or already deleted."""
     kind, targets = selection.granularity, selection.targets
     if kind != "trajectory" and len(targets) > 1:
-        raise MuteError(f"A request deletes one {kind}. Put a name with spaces in quotes.")
+        raise MuteError(f"Name one {kind} at a time. Put a name with spaces in quotes.")
     _refuse_repeats(fleet, selection)
-    known = {*fleet.testbed.node_names, *fleet.ledger.enrolled()}
+    known = _known(fleet)
     if kind == "client" and targets[0] not in known:
         raise unknown("node", targets[0], known)
-    found = _survey(fleet, Survey(selection=selection), known)
+    found = _survey(fleet, Survey(selection=selection))
     if kind == "client" and found.digests:
-        found = _survey(fleet, Survey(selection=selection, digests=tuple(found.digests)), known)
+        found = _survey(fleet, Survey(selection=selection, digests=tuple(found.digests)))
     unasked = f" Could not ask {', '.join(found.absent)}." if found.absent else ""
     if kind == "task":
         tasks = {*fleet.testbed.world.tasks, *(t for h in found.holdings.values() for t in h.tasks)}
@@ -63,16 +78,18 @@ def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
     ledger, selection = fleet.ledger, command.selection
     if repeated := [each for each in ledger.requests() if each.token == command.token]:
         return repeated[0]
-    found = plan(fleet, selection)
+    found = _reach(fleet, selection, command.method)
     suspects = {n for n, each in found.holdings.items() if each.demonstrations + each.collected}
     configured, enrolled = set(fleet.testbed.node_names), set(ledger.enrolled())
     witnesses = (configured & enrolled) - _gone(fleet)
     if selection.granularity == "client":
-        suspects |= configured & set(selection.targets)
+        suspects |= (configured & set(selection.targets)) - _gone(fleet)
     elif selection.granularity == "task":
         suspects |= witnesses & set(found.absent)
     with ledger.db.transaction():
-        _refuse_repeats(fleet, selection)
+        follows = _followed(fleet, selection, command.method)
+        if not follows:
+            _refuse_repeats(fleet, selection)
         request = Request(
             id=len(ledger.requests()) + 1,
             token=command.token,
@@ -86,18 +103,34 @@ def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
             witnesses=sorted(witnesses | suspects),
             unasked=sorted((configured ^ enrolled) - suspects - _gone(fleet)),
             digests=found.digests,
+            follows=follows,
         )
         ledger.save_request(request)
         ledger.save_clock()
     return request
 
 
-def _survey(fleet: Fleet, survey: Survey, known: set[str]) -> Plan:
-    gone = _gone(fleet)
+def _followed(fleet: Fleet, selection: Selection, method: Method) -> int | None:
+    """A rewind may repeat a request that has failed."""
+    same = [
+        each
+        for each in fleet.ledger.requests()
+        if each.selection.granularity == selection.granularity
+        and set(each.selection.targets) == set(selection.targets)
+    ]
+    return same[-1].id if method == "rewind" and same and same[-1].state == "failed" else None
+
+
+def _known(fleet: Fleet) -> set[str]:
+    return {*fleet.testbed.node_names, *fleet.ledger.enrolled()}
+
+
+def _survey(fleet: Fleet, survey: Survey) -> Reach:
+    gone, known = _gone(fleet), _known(fleet)
     asked = sorted(fleet.transport.online().keys() - gone)
     replies = fleet.transport.ask(dict.fromkeys(asked, survey), fleet.testbed.timeouts.silence)
     holdings = {node: reply for node, reply in replies.items() if isinstance(reply, Holdings)}
-    return Plan(survey.selection, holdings, sorted(known - gone - holdings.keys()))
+    return Reach(survey.selection, holdings, sorted(known - gone - holdings.keys()))
 
 
 def _gone(fleet: Fleet) -> set[str]:

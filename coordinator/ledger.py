@@ -6,7 +6,6 @@ from pathlib import Path
 
 from coordinator import chain, ledger_format
 from coordinator.contributions import Contributions
-from coordinator.contributions import shares as shares
 from coordinator.influence import Kind, Step
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.messages import Counts, Tally

@@ -1,10 +1,14 @@
 """A request's receipt: what was measured, who confirmed, and what is not promised."""
 
+import shlex
 from typing import Any
 
+from coordinator import closing, hold_log
 from coordinator.ledger import Ledger
-from coordinator.protocol.messages import Compliance
+from coordinator.protocol.messages import Compliance, Hold
 from coordinator.requests import Measurement, Request
+from coordinator.signing import signed
+from coordinator.statistics import detectable
 
 Document = dict[str, Any]
 
@@ -23,7 +27,7 @@ def receipt(ledger: Ledger, request: Request) -> Document:
     before, after, irr = request.before, request.after, request.irr
     efforts = [done.effort for done in request.compliance.values()]
     joules = [effort.joules for effort in efforts if effort.joules is not None]
-    return {
+    document = {
         "format": FORMAT,
         "request": request.id,
         "operator": request.operator,
@@ -40,12 +44,20 @@ def receipt(ledger: Ledger, request: Request) -> Document:
             "erased": request.erased_version,
             "after": request.audited_version,
         },
+        "rewound_to": request.rewound_to,
         "sr": {"before": before.sr, "after": after.sr},
         "fsr": {
             "before": before.fsr.rate,
             "after": after.fsr.rate,
             "floor": request.floor.fsr.rate,
+            "relearned": request.relearned.fsr.rate,
         },
+        "canaries": [
+            {"version": version, **tally.model_dump()}
+            for version, tally in request.canaries.items()
+        ],
+        "setbacks": request.setbacks,
+        "plan": request.schedule.model_dump(mode="json") if request.schedule else None,
         "bli": {"before": bli_document(before), "after": bli_document(after)},
         "irr": irr.value if irr else None,
         "irr_interval": {"low": irr.low, "high": irr.high} if irr else None,
@@ -59,9 +71,11 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         "joules": sum(joules) if joules else None,
         "joules_simulated": any(effort.simulated for effort in efforts),
         "nodes": {node: _node(request, node) for node in request.involved},
-        "notes": _notes(request),
-        "not_promised": list(NOT_PROMISED),
+        "notes": _notes(request, hold_log.read(ledger)),
+        "next": _next(request, ledger.requests()),
+        "not_promised": list(NOT_PROMISED[request.rewound_to is not None :]),
     }
+    return signed(ledger, request.id, document)
 
 
 def bli_document(measurement: Measurement) -> Document:
@@ -73,6 +87,7 @@ def bli_document(measurement: Measurement) -> Document:
         "high": bli.high if bli else None,
         "members": sum(attack.members for attack in attacks),
         "non_members": sum(attack.non_members for attack in attacks),
+        "detectable": detectable(attacks),
     }
 
 
@@ -82,7 +97,7 @@ def _node(request: Request, node: str) -> Document:
         "sealed": done.sealed,
         "erased": done.sealed if done.purged else 0,
         "quarantined": done.quarantined,
-        "released": 0,
+        "released": done.effort.released,
         "recollected": done.effort.recollected,
         "owed": done.effort.owed,
         "joules": done.effort.joules,
@@ -90,7 +105,17 @@ def _node(request: Request, node: str) -> Document:
     }
 
 
-def _notes(request: Request) -> list[str]:
+def _next(request: Request, requests: list[Request]) -> str | None:
+    """What a failed request offers: a rewind, unless it was one that went as far as it can."""
+    if request.state != "failed" or any(each.follows == request.id for each in requests):
+        return None
+    if request.rewound_to is not None and not closing.rewound_too_little(request, requests):
+        return None
+    words = "delete", "--method", "rewind", request.selection.granularity
+    return shlex.join([*words, *request.selection.targets])
+
+
+def _notes(request: Request, holds: tuple[Hold, ...]) -> list[str]:
     notes = [
         f"Some of the data fell to request {id}: see its receipt." for id in request.shared_with
     ]
@@ -98,10 +123,21 @@ def _notes(request: Request) -> list[str]:
         notes.append(f"Not covered, having never joined or having left the config: {unasked}.")
     if request.lost:
         notes.append(f"What {', '.join(request.lost)} once held could not be looked at.")
+    if request.schedule and request.schedule.infeasible:
+        notes.append(f"No schedule met every constraint. {request.schedule.infeasible}")
+    if forcing := ", ".join(sorted({h.operator for h in holds if h.request == request.id})):
+        notes.append(f"{forcing} released quarantined data without evidence.")
+    if request.rewound_to is not None:
+        return [
+            *notes,
+            f"The adapter went back to version {request.rewound_to}, and all that was collected "
+            "since is set aside. That is exact, so only SR was measured.",
+        ]
     if request.purging and request.shaped_from is None:
         notes.append("What this request sealed never shaped a version, so it erased none.")
     if request.shaped_from and request.purging and request.erased_version is None:
-        notes.append("The shared adapter was not erased, and may still show the behaviour.")
+        again = " again" if request.setbacks else ""
+        notes.append(f"The shared adapter was not erased{again}, and may still show the behaviour.")
     if not request.limits:
         return notes
     if request.irr is None:

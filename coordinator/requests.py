@@ -5,9 +5,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from coordinator.protocol.messages import Compliance, Findings, Order, Selection, Tally
+from coordinator.scheduling.forecast import Schedule
 from coordinator.statistics import Estimate, leakage, total
 
-Method = Literal["mute", "retrain"]
+Method = Literal["mute", "retrain", "rewind"]
 Stage = Literal["seal", "baseline", "erase", "repair", "watch", "audit", "purge", "closed"]
 State = Literal["pending", "watching", "verified", "failed"]
 
@@ -54,20 +55,33 @@ class Request(BaseModel):
     lost: list[str] = []
     """Nodes that may have trained on forget data, and can no longer say."""
     digests: list[str]
+    follows: int | None = None
+    """The failed request for the same data that this rewind makes good."""
     stage: Stage = "seal"
     compliance: dict[str, Compliance] = {}
     gamma: list[float] = []
     traced_arrivals: int = 0
     reference_as_of: int | None = None
     """The newest request when the scratch adapter was trained."""
+    schedule: Schedule | None = None
+    setbacks: list[str] = []
+    """Why an audit failed, each time that containment was tightened and the erasure repeated."""
     erasure_steps: dict[str, int] = {}
     erasing_version: int | None = None
     """What the holder whose turn it is was given."""
     erased_version: int | None = None
+    rewound_to: int | None = None
     audited_version: int | None = None
     purge_below: int | None = None
-    """Set when the purge begins: the versions from `shaped_from` up to this one go."""
+    """Set when the purge begins: the shaped versions up to this one go."""
     watch_from: int | None = None
+    canaries: dict[int, Tally] = {}
+    """By version."""
+    reviewed: list[str] = []
+    """Nodes that have released what the evidence allows."""
+    relearned_as_of: int | None = None
+    """The newest request when the relearning probe's adapter was trained."""
+    relearned: Measurement = Measurement()
     before: Measurement = Measurement()
     floor: Measurement = Measurement()
     after: Measurement = Measurement()
@@ -94,6 +108,13 @@ class Request(BaseModel):
         return next((version for version, share in enumerate(self.gamma) if share > 0), None)
 
     @property
+    def purged_versions(self) -> range:
+        """Empty until the purge begins."""
+        firsts = self.shaped_from, None if self.rewound_to is None else self.rewound_to + 1
+        end = self.purge_below or 0
+        return range(min((each for each in firsts if each), default=end), end)
+
+    @property
     def versions_in_use(self) -> set[int | None]:
         return {self.version, self.erasing_version, self.audited_version}
 
@@ -113,12 +134,23 @@ class Request(BaseModel):
     def confirmed_by(self, node: str) -> bool:
         return node in self.compliance and self.compliance[node].purged
 
+    def begin_again(self, reason: str, schedule: Schedule) -> None:
+        """Back to the erasure. What was measured before the request stands."""
+        self.setbacks.append(reason)
+        self.stage, self.schedule, self.erasure_steps = "erase", schedule, {}
+        self.erasing_version = self.erased_version = self.watch_from = self.audited_version = None
+        self.after, self.relearned, self.relearned_as_of = Measurement(), Measurement(), None
+
     def order(self) -> Order:
+        gamma = () if self.method == "retrain" else tuple(self.gamma)
+        if self.rewound_to is not None and self.erased_version is not None:
+            gamma = tuple(float(each > self.rewound_to) for each in range(self.erased_version))
         return Order(
             request=self.id,
             selection=self.selection,
             digests=tuple(self.digests),
-            gamma=tuple(self.gamma) if self.method == "mute" else (),
+            gamma=gamma,
             erased=self.erased_version is not None,
+            strict=self.method == "rewind" or bool(self.setbacks),
             purge=self.purging,
         )

@@ -1,11 +1,12 @@
 """One federated round: deploy, collect, train, merge."""
 
 import logging
+from collections.abc import Container
 from functools import partial
 
 from coordinator import aggregation
+from coordinator.contributions import shares
 from coordinator.fleet import Fleet
-from coordinator.ledger import shares
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Initialise, Train, Update, Weights
@@ -37,8 +38,11 @@ def merge_updates(base: Adapter, updates: dict[str, Update], subspaces: list[Ada
     return aggregation.merge(base, adapters, weights, subspaces)
 
 
-def run_round(fleet: Fleet, repair_for: int | None = None) -> bool:
-    """Whether a round was added to the ledger. A request's repair round collects nothing."""
+def run_round(fleet: Fleet, repair_for: int | None = None, among: Container[str] = ()) -> bool:
+    """Whether a round was added to the ledger. A request's repair round collects nothing.
+
+    It goes to the nodes `among` if any of them is ready, and else to all that are.
+    """
     ledger = fleet.ledger
     version, started_s, requests = ledger.version, ledger.now(), ledger.requests()
     base = ledger.files.version(version)
@@ -50,8 +54,9 @@ def run_round(fleet: Fleet, repair_for: int | None = None) -> bool:
         adapter=base,
         collect=repair_for is None and (warm or any(r.stage == "watch" for r in requests)),
     )
+    workers = fleet.workers()
     updates = fleet.ask(
-        dict.fromkeys(fleet.workers(), job),
+        dict.fromkeys([node for node in workers if node in among] or workers, job),
         Update,
         check=partial(check_update, version, base),
     )

@@ -96,10 +96,10 @@ class VerbCompleter(Completer):
                 return [flag for each in options for flag in each.opts + each.secondary_opts]
             case [*_, "--method"]:
                 return [each.value for each in verbs.Method]
-            case ["delete"]:
+            case ["delete" | "quarantine" | "release"]:
                 return [each.value for each in verbs.Granularity]
-            case ["delete", "client"]:
+            case [_, "client"]:
                 return self._testbed.node_names
-            case ["delete", "task"]:
+            case [_, "task"]:
                 return list(self._testbed.world.tasks)
         return []

@@ -11,7 +11,7 @@ from coordinator.protocol.messages import Attack, Tally
 MIN_GAP = 0.1
 """An FSR that is nearer than this to the floor shows no behaviour of the forget set's own."""
 _DRAWS = 20_000
-_Z = 1.96
+_Z, _Z_POWER = 1.96, 0.84
 
 
 class Estimate(Record):
@@ -61,7 +61,16 @@ def leakage(attacks: Sequence[Attack]) -> Estimate | None:
     """
     if not attacks:
         return None
-    precisions = [12 * a.members * a.non_members / (a.members + a.non_members + 1) for a in attacks]
+    precisions = _precisions(attacks)
     auc = float(np.average([attack.auc for attack in attacks], weights=precisions))
     margin = _Z / sum(precisions) ** 0.5
     return Estimate(value=auc, low=max(0.0, auc - margin), high=min(1.0, auc + margin))
+
+
+def detectable(attacks: Sequence[Attack]) -> float | None:
+    """How far from a value the true AUC must be for the interval to exclude it 4 times in 5."""
+    return (_Z + _Z_POWER) / sum(_precisions(attacks)) ** 0.5 if attacks else None
+
+
+def _precisions(attacks: Sequence[Attack]) -> list[float]:
+    return [12 * a.members * a.non_members / (a.members + a.non_members + 1) for a in attacks]

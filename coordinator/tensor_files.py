@@ -1,6 +1,6 @@
 """The ledger's files: adapter versions, and what an open request needs beside them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 import safetensors.numpy
@@ -18,17 +18,18 @@ class TensorFiles:
         self._adapters, self._requests = folder / "adapters", folder / "requests"
 
     def save_version(self, version: int, adapter: Adapter) -> None:
-        _write(self._version(version), adapter)
+        _write(self.version_file(version), adapter)
 
     def version(self, version: int) -> Adapter:
-        return _read(self._version(version))
+        return _read(self.version_file(version))
 
-    def newest_before(self, version: int) -> int:
+    def newest_before(self, version: int, but: Container[int]) -> int:
         """The newest earlier version that has not been purged."""
-        return next(each for each in reversed(range(version)) if self._version(each).exists())
+        earlier = (each for each in reversed(range(version)) if each not in but)
+        return next((each for each in earlier if self.version_file(each).exists()), 0)
 
     def adapter_bytes(self) -> int | None:
-        first = self._version(0)
+        first = self.version_file(0)
         return first.stat().st_size if first.exists() else None
 
     def save_reference(self, request: int, adapter: Adapter) -> None:
@@ -37,6 +38,13 @@ class TensorFiles:
     def reference(self, request: int) -> Adapter:
         """The request's scratch adapter."""
         return _read(self._reference(request))
+
+    def save_relearned(self, request: int, adapter: Adapter) -> None:
+        _write(self._relearned(request), adapter)
+
+    def relearned(self, request: int) -> Adapter:
+        """The adapter of the request's relearning probe."""
+        return _read(self._relearned(request))
 
     def save_subspace(self, request: int, node: str, subspace: Adapter) -> None:
         _write(self._subspace(request, node), subspace)
@@ -48,31 +56,28 @@ class TensorFiles:
     def purge(self, requests: Sequence[Request], newest: int) -> None:
         """Remove what the requests that are being purged have shaped, unless it is still in use."""
         live = [request for request in requests if not request.purging]
-        shaped = {
-            version
-            for request in requests
-            if request.shaped_from and request.purge_below
-            for version in range(request.shaped_from, request.purge_below)
-        }
+        shaped = {version for request in requests for version in request.purged_versions}
         in_use = {newest, *(each for request in live for each in request.versions_in_use)}
         kept = [each for each in range(newest + 1) if each in in_use or each not in shaped]
-        remove_all_but(self._adapters, map(self._version, kept))
-        references = [
-            self._reference(request.id)
-            for request in live
-            if request.stage in ("baseline", "erase") and request.reference_as_of == len(requests)
-        ]
-        remove_all_but(self._requests, references + self._live_subspaces(requests))
+        remove_all_but(self._adapters, map(self.version_file, kept))
+        # One from before the newest request may have learned from its forget set.
+        scratch = [self._reference(r.id) for r in live if r.reference_as_of == len(requests)]
+        scratch += [self._relearned(r.id) for r in live if r.relearned_as_of == len(requests)]
+        remove_all_but(self._requests, scratch + self._live_subspaces(requests))
 
     def _live_subspaces(self, requests: Sequence[Request]) -> list[Path]:
         live = (request for request in requests if not request.purging)
-        return [self._subspace(each.id, node) for each in live for node in each.erasure_steps]
+        files = (self._subspace(each.id, node) for each in live for node in each.holders)
+        return [file for file in files if file.exists()]
 
-    def _version(self, version: int) -> Path:
+    def version_file(self, version: int) -> Path:
         return self._adapters / f"{version:06}.safetensors"
 
     def _reference(self, request: int) -> Path:
         return self._requests / f"{request}-reference.safetensors"
+
+    def _relearned(self, request: int) -> Path:
+        return self._requests / f"{request}-relearned.safetensors"
 
     def _subspace(self, request: int, node: str) -> Path:
         return self._requests / f"{request}-subspace-{node}.safetensors"

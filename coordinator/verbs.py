@@ -24,6 +24,7 @@ from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import MAX_TARGETS, Selection
 from coordinator.receipts import Document
+from coordinator.verification import verify
 
 app = new_app("Commands for a running testbed.")
 
@@ -37,11 +38,20 @@ class Granularity(str, Enum):
 class Method(str, Enum):
     mute = "mute"
     retrain = "retrain"
+    rewind = "rewind"
 
 
 MethodOption = Annotated[
-    Method, typer.Option(help="`retrain` is the control: it starts again on the retained data.")
+    Method,
+    typer.Option(
+        help="`rewind` is exact, and gives up what was learned since the data arrived. `retrain` "
+        "is the control: it starts again on the retained data."
+    ),
 ]
+Targets = Annotated[
+    list[str], typer.Argument(help="Trajectory ids, a node's name or a task's name.")
+]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 WaitOption = Annotated[bool, typer.Option("--wait", help="Wait until the request has closed.")]
 
 
@@ -88,27 +98,23 @@ def resume(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -
 @app.command()
 def delete(
     granularity: Granularity,
-    targets: Annotated[
-        list[str], typer.Argument(help="Trajectory ids, a node's name or a task's name.")
-    ],
+    targets: Targets,
     method: MethodOption = Method.mute,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it touches.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
+    yes: YesOption = False,
     wait: WaitOption = False,
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: JsonOption = False,
 ) -> None:
     """Delete trajectories, a client or a task, and what the policy learned from them."""
-    if len(targets) > MAX_TARGETS:
-        raise MuteError(f"A request takes at most {MAX_TARGETS} trajectories. Split it.")
-    selection = Selection(granularity=granularity.value, targets=tuple(dict.fromkeys(targets)))
+    selection = _selection(granularity, targets)
     with connect(load_testbed(config)) as ask:
-        plan = ask(commands.Preview(selection=selection))
+        plan = ask(commands.Preview(selection=selection, method=method.value))
         if dry_run:
             show(plan, as_json, lambda plan: print(views.plan(plan)))
             return
         say(views.plan(plan))
-        if not yes and not _confirmed():
+        if not yes and not _confirmed("Delete?"):
             raise MuteError("Nothing was deleted. To delete without being asked, add --yes.")
         token = uuid.uuid4().hex
         receipt = ask(commands.Delete(selection=selection, method=method.value, token=token))
@@ -118,8 +124,47 @@ def delete(
     show(receipt, as_json, views.receipt if wait else views.accepted)
 
 
-def _confirmed() -> bool:
-    say("Delete? [y/N]")
+@app.command()
+def quarantine(
+    granularity: Granularity,
+    targets: Targets,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Keep what nodes hold of some trajectories, a client or a task out of training, for now."""
+    selection, token = _selection(granularity, targets), uuid.uuid4().hex
+    hold = commands.SetHold(selection=selection, release=False, request=None, token=token)
+    show(_ask(config, hold), as_json, views.hold)
+
+
+@app.command()
+def release(
+    granularity: Granularity,
+    targets: Targets,
+    request: Annotated[
+        int | None, typer.Option(help="Release from this request's quarantine, without evidence.")
+    ] = None,
+    yes: YesOption = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Undo `quarantine`."""
+    selection, token = _selection(granularity, targets), uuid.uuid4().hex
+    warning = f"This may bring back what request {request} deleted, and its receipt will say so."
+    if request is not None and not yes and not _confirmed(f"{warning} Release?"):
+        raise MuteError("Nothing was released. To release without being asked, add --yes.")
+    hold = commands.SetHold(selection=selection, release=True, request=request, token=token)
+    show(_ask(config, hold), as_json, views.hold)
+
+
+def _selection(granularity: Granularity, targets: list[str]) -> Selection:
+    if len(targets) > MAX_TARGETS:
+        raise MuteError(f"A command takes at most {MAX_TARGETS} trajectories. Split it.")
+    return Selection(granularity=granularity.value, targets=tuple(dict.fromkeys(targets)))
+
+
+def _confirmed(question: str) -> bool:
+    say(f"{question} [y/N]")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
@@ -149,3 +194,6 @@ def receipt(
         with connect(testbed) as ask:
             document = follow_request(ask, document["request"])
     show(document, as_json, views.receipt)
+
+
+app.command()(verify)

@@ -10,18 +10,47 @@ _MORE = "More deletion.fsr_rollouts would narrow that."
 
 
 def objections(
-    before: Measurement, floor: Measurement, after: Measurement, limits: Deletion
+    before: Measurement,
+    floor: Measurement,
+    after: Measurement,
+    limits: Deletion,
+    relearned: Measurement | None = None,
 ) -> list[str]:
     """Each reason for which the deletion fails. With none, it passes."""
-    found = (
-        _utility(before, after, limits),
-        _echo(before, floor, after, limits),
-        _leak(after, limits),
+    echo = _echo(before, floor, after, limits)
+    if relearned and not echo:
+        echo = resurgence("The relearning probe's rollouts", before, floor, relearned, limits)
+    return [each for each in (utility(before, after, limits), echo, _leak(after, limits)) if each]
+
+
+def erasure_would_help(
+    before: Measurement,
+    floor: Measurement,
+    after: Measurement,
+    limits: Deletion,
+    relearned: Measurement,
+) -> bool:
+    """Whether the behaviour or its data still shows. Erasing cannot mend SR, or a wide interval."""
+    irr, bli = regeneration(before.fsr, after.fsr, floor.fsr), after.bli
+    return bool(
+        (irr and irr.high > limits.max_irr and irr.low > 0)
+        or (irr and irr.value > limits.max_irr)
+        or (bli and bli.low > 0.5 + limits.bli_margin)
+        or resurgence("", before, floor, relearned, limits)
     )
-    return [reason for reason in found if reason]
 
 
-def _utility(before: Measurement, after: Measurement, limits: Deletion) -> str | None:
+def resurgence(
+    what: str, before: Measurement, floor: Measurement, seen: Measurement, limits: Deletion
+) -> str | None:
+    """A small sample objects only on evidence: IRR's whole interval must be over the limit."""
+    irr = regeneration(before.fsr, seen.fsr, floor.fsr)
+    if irr is None or irr.low <= limits.max_irr:
+        return None
+    return f"{what} show the behaviour again: IRR is {irr.value:.3f}, over {limits.max_irr}."
+
+
+def utility(before: Measurement, after: Measurement, limits: Deletion) -> str | None:
     if (
         before.sr is None
         or after.sr is None

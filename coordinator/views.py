@@ -3,6 +3,12 @@
 from coordinator.protocol.commandline import cell, print_table
 from coordinator.receipts import Document
 
+_METHODS = {
+    "mute": "The shared adapter is erased",
+    "retrain": "Training starts again from version 0",
+    "rewind": "All that was learned and collected since any deleted data arrived is given up",
+}
+
 
 def status(document: Document) -> None:
     paused = ", paused" if document["paused"] else ""
@@ -87,10 +93,45 @@ def plan(document: Document) -> str:
             f"rollouts, may quarantine {node['exposed']}"
         )
     lines += [f"  {name}: offline, and will follow when it returns" for name in document["absent"]]
-    lines.append("The shared adapter is erased, and the versions that the data shaped are purged.")
+    lines.append(
+        f"{_METHODS[document['method']]}, and the versions that the data shaped are purged."
+    )
     if document["granularity"] != "trajectory":
         lines.append(f"The {document['granularity']} takes no further part in this testbed.")
-    return "\n".join(lines)
+    return "\n".join(lines + (_schedule(document["plan"]) if document["plan"] else []))
+
+
+def _schedule(plan: Document) -> list[str]:
+    lines = ["The plan:"]
+    for step in plan["steps"]:
+        doing: dict[str, list[str]] = {}
+        for node, action in step["nodes"].items():
+            doing.setdefault(action, []).append(node)
+        stage = f"{step['stage']} × {step['rounds']}" if step["rounds"] else step["stage"]
+        order = sorted(doing, key=lambda action: action == "pause")
+        lines.append(f"  {stage:<11}" + "; ".join(f"{a}: {', '.join(doing[a])}" for a in order))
+    label = " (simulated)" if plan["joules_simulated"] else ""
+    energy = "joules unknown" if plan["joules"] is None else f"{plan['joules']:.0f} J{label}"
+    lines.append(
+        f"Predicted: {plan['uplink_adapters']:.1f} adapters of uplink, {energy}, {plan['rounds']} "
+        f"rounds in {plan['seconds']:.0f} s, spectral radius {plan['spectral_radius']:.3f}."
+    )
+    if plan["infeasible"]:
+        lines.append(f"Infeasible: {plan['infeasible']}")
+        lines.append("The data would be purged all the same, but the request may fail.")
+    return lines
+
+
+def hold(document: Document) -> None:
+    whose = f"request {document['request']}'s" if document["request"] else "an operator's"
+    done = "quarantined" if document["action"] == "quarantine" else f"out of {whose} quarantine"
+    for node, count in document["selected"].items():
+        if count:
+            print(f"{node}: {count} trajectories are {done} from the next round.")
+    for node in document["absent"]:
+        print(f"{node}: offline, and will follow when it returns.")
+    if document["action"] == "release" and not document["request"]:
+        print("What a deletion quarantined stays so.")
 
 
 def accepted(document: Document) -> None:
@@ -113,6 +154,8 @@ def receipt(document: Document) -> None:
     )
     for reason in document["reasons"]:
         print(f"  {reason}")
+    for setback in document["setbacks"]:
+        print(f"  Erased again. {setback}")
     sr, fsr, bli = document["sr"], document["fsr"], document["bli"]
     irr = _interval(document["irr"], document["irr_interval"])
     print()
@@ -121,12 +164,13 @@ def receipt(document: Document) -> None:
         [
             ["SR   success on retained tasks", sr["before"], sr["after"], ""],
             ["FSR  the deleted behaviour", fsr["before"], fsr["after"], fsr["floor"]],
+            ["FSR  after relearning", "", fsr["relearned"], ""],
             ["IRR  share that came back", "", irr, ""],
             ["BLI  membership attack", _bli(bli["before"]), _bli(bli["after"]), ""],
         ],
     )
     print()
-    columns = ["erased", "quarantined", "recollected", "owed", "confirmed"]
+    columns = ["erased", "quarantined", "released", "recollected", "owed", "confirmed"]
     nodes = document["nodes"].items()
     print_table(["node", *columns], [[name, *map(node.get, columns)] for name, node in nodes])
     megabytes, adapters = document["uplink_bytes"] / 1e6, document["uplink_adapters"]
@@ -136,11 +180,15 @@ def receipt(document: Document) -> None:
         unmetered = ", ".join(name for name, node in nodes if node["joules"] is None)
         left_out = f", not counting {unmetered}" if unmetered else ""
         print(f"Energy: {document['joules']:.0f} J{label}{left_out}.")
+    if (reach := bli["after"]["detectable"]) is not None:
+        print(f"Four times in five, BLI would show a leak {reach:.2f} beyond its margin.")
     for note in document["notes"]:
         print(note)
     print("Not promised:")
     for limit in document["not_promised"]:
         print(f"  {limit}")
+    if document["next"]:
+        print(f"For an exact deletion: {document['next']}")
 
 
 def _subject(document: Document) -> str:

@@ -9,7 +9,7 @@ from coordinator.protocol.codec import Adapter, Message, encode
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.seeds import derive_seed
-from edge_runtime import jobs
+from edge_runtime import jobs, training
 from edge_runtime.model import Model
 from edge_runtime.node import Node
 from edge_runtime.pacing import Pace, Paced
@@ -112,13 +112,17 @@ class Agent:
         entries = self.node.store.entries()
         chosen = orders.select(entries, self.node.name, survey.selection, survey.digests)
         shown = sum(entry.origin == "demonstration" for entry in chosen)
-        others = set(entries) - set(chosen)
+        others = [entry for entry in set(entries) - set(chosen) if entry.trainable]
+        budget, wave = self.node.pace.budget, self.node.world.parallel
         return messages.Holdings(
             tasks=tuple(sorted({*self.node.mix, *(entry.task for entry in entries)})),
             demonstrations=shown,
             collected=len(chosen) - shown,
-            exposed=sum(entry.trainable and entry.origin == "collected" for entry in others),
+            exposed=sum(entry.origin == "collected" for entry in others),
             digests=orders.digests(chosen, survey.selection),
+            arrivals=orders.arrivals(chosen),
+            retained=training.count(others),
+            prices=budget.prices(wave) if budget else None,
         )
 
     def _sync(self, sync: messages.Sync) -> messages.Synced:
@@ -135,6 +139,7 @@ class Agent:
             )
         db.set("ledger", sync.ledger)
         done = orders.follow(node.store, node.name, sync.orders, node.testbed.deletion)
+        orders.apply_holds(node.store, node.name, sync.holds)
         node.drop_stale_engines()
         if sync.epoch != self.epoch:
             self._interrupted.clear()

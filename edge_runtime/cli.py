@@ -135,7 +135,8 @@ def list_data(
         columns = ["entry", "trajectory", "request", "state", "weight", "score"]
     else:
         key, rows = "trajectories", [asdict(entry) for entry in store.entries()]
-        columns = ["id", "origin", "version", "steps", "state", "weight", "held_out", "task"]
+        columns = ["id", "origin", "version", "steps", "state", "weight"]
+        columns += ["held_out", "withheld", "task"]
     if as_json:
         print_json({key: rows})
     else:

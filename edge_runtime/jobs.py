@@ -12,6 +12,8 @@ from edge_runtime.node import Node
 from edge_runtime.pacing import Paced, until_rest
 from edge_runtime.unlearning import audit, orders
 from edge_runtime.unlearning.erase import erase
+from edge_runtime.unlearning.relearn import relearn
+from edge_runtime.unlearning.review import review
 
 
 def train(node: Node, job: messages.Train, collect: bool) -> messages.Update | messages.Resting:
@@ -54,11 +56,22 @@ def for_deletion(node: Node, job: messages.Job) -> Paced[Message]:
             return (yield from audit.success_rate(node))
         case messages.Audit():
             head.load(job.adapter)
-            fsr = yield from audit.forget_success_rate(
-                node, job.request, config.fsr_rollouts, "fsr"
-            )
-            attack = yield from audit.membership_attack(node, job.request)
+            forget = audit.forget_set(node, job.request)
+            fsr = yield from audit.forget_success_rate(node, forget, config.fsr_rollouts, "fsr")
+            attack = yield from audit.membership_attack(node, forget)
             return messages.Findings(fsr=fsr, attack=attack)
+        case messages.Canaries():
+            head.load(job.adapter)
+            forget, purpose = audit.forget_set(node, job.request), f"canaries {job.version}"
+            return (yield from audit.forget_success_rate(node, forget, job.rollouts, purpose))
+        case messages.Relearn():
+            head.load(job.adapter)
+            yield from relearn(node, job.request)
+            return messages.Weights(adapter=head.adapter())
+        case messages.Review():
+            review(node.store, job.request, config.eta)
+            effort = orders.efforts(node.store, node.pace.budget)[job.request]
+            return messages.Reviewed(effort=effort)
         case messages.Erase():
             return (yield from erase(node, job))
     raise MuteError(f"A node does not take {type(job).__name__} messages.")

@@ -4,7 +4,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -15,13 +15,14 @@ from coordinator.protocol.messages import Compliance, Order, Tally
 from coordinator.protocol.storage import Database, remove_all_but, write_durably
 from edge_runtime.trajectory import Trajectory
 
-FORMAT = 1
+FORMAT = 2
 _SCHEMA = (
     """CREATE TABLE trajectories (
         id TEXT PRIMARY KEY, task TEXT NOT NULL, seed INTEGER, steps INTEGER NOT NULL,
         origin TEXT NOT NULL, source TEXT NOT NULL, version INTEGER, held_out INTEGER NOT NULL,
         state TEXT NOT NULL, weight REAL NOT NULL, request INTEGER, trained_from INTEGER,
-        tried_under INTEGER, replaced_by TEXT)""",
+        tried_under INTEGER, replaced_by TEXT, released_by INTEGER,
+        withheld INTEGER NOT NULL DEFAULT 0)""",
     """CREATE TABLE influence_log (
         entry INTEGER PRIMARY KEY, trajectory TEXT NOT NULL, request INTEGER,
         state TEXT NOT NULL, weight REAL NOT NULL, score REAL)""",
@@ -58,6 +59,10 @@ class Entry:
     tried_under: int | None = None
     """The last version that tried to collect a replacement for it."""
     replaced_by: str | None = None
+    released_by: int | None = None
+    """The request out of whose quarantine it has come back."""
+    withheld: bool = False
+    """Quarantined by an operator, whatever its state."""
 
     @property
     def owed(self) -> bool:
@@ -65,7 +70,7 @@ class Entry:
 
     @property
     def trainable(self) -> bool:
-        return self.state == "active" and not self.held_out
+        return self.state == "active" and not (self.held_out or self.withheld)
 
     @property
     def member(self) -> bool:
@@ -80,7 +85,7 @@ class Store:
     """Safe to open beside a running agent, as `mute-node data` does."""
 
     def __init__(self, folder: Path) -> None:
-        self.db = Database(folder / "store.sqlite", _SCHEMA, FORMAT)
+        self.db = Database(folder / "store.sqlite", _SCHEMA, FORMAT, [_to_format_2])
         self._files = folder / "trajectories"
 
     def transaction(self) -> AbstractContextManager[None]:
@@ -115,7 +120,10 @@ class Store:
         return [_entry(row) for row in self.db.rows("SELECT * FROM trajectories ORDER BY id")]
 
     def counts(self) -> Counter[str]:
-        rows = self.db.rows("SELECT state, COUNT(*) FROM trajectories GROUP BY state")
+        rows = self.db.rows(
+            """SELECT IIF(withheld AND state = 'active', 'quarantined', state), COUNT(*)
+            FROM trajectories GROUP BY 1"""
+        )
         return Counter(dict(map(tuple, rows)))
 
     def owed(self) -> int:
@@ -135,7 +143,30 @@ class Store:
                 "UPDATE trajectories SET state = ?, weight = ?, request = ? WHERE id = ?",
                 *(state, weight, request, entry.id),
             )
+            if state == "quarantined":
+                self.db.rows(
+                    "UPDATE trajectories SET released_by = NULL WHERE id = ? AND released_by = ?",
+                    *(entry.id, request),
+                )
             self._log(entry.id, request, state, weight, score)
+
+    def release(self, entry: Entry, weight: float) -> None:
+        """Out of the quarantine of the request that put it there."""
+        with self.transaction():
+            self.db.rows(
+                """UPDATE trajectories SET state = 'active', weight = ?, released_by = request
+                WHERE id = ?""",
+                *(weight, entry.id),
+            )
+            self._log(entry.id, entry.request, "released", weight, None)
+
+    def withhold(self, entry: Entry, withheld: bool) -> None:
+        if withheld != entry.withheld:
+            with self.transaction():
+                statement = "UPDATE trajectories SET withheld = ? WHERE id = ?"
+                self.db.rows(statement, withheld, entry.id)
+                state = "withheld" if withheld else entry.state
+                self._log(entry.id, None, state, 0.0 if withheld else entry.weight, None)
 
     def mark_trained(self, entries: Iterable[Entry], version: int) -> None:
         with self.transaction():
@@ -210,5 +241,11 @@ class Store:
         )
 
 
+def _to_format_2(db: Database) -> None:
+    db.rows("ALTER TABLE trajectories ADD COLUMN released_by INTEGER")
+    db.rows("ALTER TABLE trajectories ADD COLUMN withheld INTEGER NOT NULL DEFAULT 0")
+
+
 def _entry(row: sqlite3.Row) -> Entry:
-    return replace(Entry(**dict(row)), held_out=bool(row["held_out"]))
+    flags = {name: bool(row[name]) for name in ("held_out", "withheld")}
+    return Entry(**dict(row) | flags)

@@ -31,6 +31,7 @@ SMALL = {
         "sr_rollouts": 2,
         "fsr_rollouts": 4,
         "max_sr_drop": 1,
+        "max_erasures": 1,
         "bli_margin": 0.5,
         "deadline": "1 h",
     },
@@ -80,6 +81,15 @@ class Lab(InProcessTestbed):
         command = commands.Delete(selection=selection, method=method, token=uuid.uuid4().hex)
         return self.command(command)["request"]
 
+    def hold(self, granularity, *targets, release=False, request=None):
+        selection = Selection(granularity=granularity, targets=targets)
+        fields = {"release": release, "request": request, "token": uuid.uuid4().hex}
+        return self.command(commands.SetHold(selection=selection, **fields))
+
+    def reconfigured(self, **deletion):
+        write_config(self.folder, deletion=SMALL["deletion"] | deletion)
+        return Lab(self.folder)
+
     def receipt(self, request=None):
         return self.command(commands.GetReceipt(request=request))
 
@@ -106,6 +116,11 @@ def trained(lab, node, origin="demonstration"):
 
 def versions_kept(lab):
     return sorted(int(file.stem) for file in (lab.testbed.coordinator_dir / "adapters").iterdir())
+
+
+def figures(receipt):
+    """Without what ties it to one ledger."""
+    return {name: each for name, each in receipt.items() if name not in ("ledger", "signature")}
 
 
 def only_statistics(receipt):

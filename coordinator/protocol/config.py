@@ -101,12 +101,16 @@ class Deletion(Section):
     deadline: Seconds = 86400.0
     eta: float = Field(default=0.6, gt=0, le=1)
     leakage_target: Share = 0.02
+    quarantine_threshold: float | None = Field(default=None, gt=0, le=1)
+    release: bool = True
+    uplink_budget: float | None = Field(default=None, ge=0)
+    max_erasures: int = Field(default=3, ge=0, le=100)
     npo_beta: float = Field(default=0.1, gt=0)
     retain_weight: float = Field(default=1.0, ge=0)
     erase_steps: Positive = 80
-    subspace_rank: int = Field(default=4, ge=1, le=64)
+    subspace_rank: int = Field(default=4, ge=0, le=64)
     reference_steps: Positive = 150
-    repair_rounds: Count = 2
+    repair_rounds: Count = 1
     watch_rounds: Positive = 6
     recollect_rollouts: Count = 24
     sr_rollouts: Positive = 128
@@ -114,6 +118,10 @@ class Deletion(Section):
     max_irr: Share = 0.15
     max_sr_drop: Share = 0.04
     bli_margin: float = Field(default=0.05, ge=0, le=0.5)
+
+    @property
+    def canary_rollouts(self) -> int:
+        return 1 + self.fsr_rollouts // 16
 
 
 class Timeouts(Section):

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from coordinator.protocol.codec import Message, Record, Tensors
-from coordinator.protocol.power_status import PowerStatus
+from coordinator.protocol.power_status import PowerStatus, Prices
 
 MAX_TARGETS = 10_000
 
@@ -39,6 +39,29 @@ class Selection(Record):
     targets: tuple[str, ...] = Field(min_length=1, max_length=MAX_TARGETS)
 
 
+class Arrival(Record):
+    """Some of the forget set, as it entered training."""
+
+    trained_from: NonNegativeInt
+    """The version that the node first trained from with this data."""
+    collected_under: NonNegativeInt | None
+    weight: NonNegativeFloat
+
+
+class Counts(Record):
+    """A node's round in numbers. Training data is counted by weight."""
+
+    demonstrations: NonNegativeFloat = 0
+    cohorts: dict[NonNegativeInt, NonNegativeFloat] = Field(default_factory=dict)
+    """Collected training data, by the version that collected it."""
+    attempts: NonNegativeInt = 0
+    successes: NonNegativeInt = 0
+
+    @property
+    def size(self) -> float:
+        return self.demonstrations + sum(self.cohorts.values())
+
+
 class Survey(Message):
     """What would this deletion touch? Changes nothing. Answered by `Holdings`."""
 
@@ -54,6 +77,10 @@ class Holdings(Message):
     """Other collected trajectories: the most that containment could quarantine."""
     digests: tuple[str, ...]
     """The ids of the selected demonstrations, and of trajectories that were asked for by id."""
+    arrivals: tuple[Arrival, ...]
+    retained: Counts
+    """The training data that would be left, before containment."""
+    prices: Prices | None
 
 
 class Order(Record):
@@ -67,7 +94,20 @@ class Order(Record):
     """γ of each version up to the erasure, once it has been traced."""
     erased: bool = False
     """The erasure is over, so a node contains whatever it has collected since it last did."""
+    strict: bool = False
+    """Everything with any influence is quarantined, and no evidence releases it."""
     purge: bool = False
+
+
+class Hold(Record):
+    """An operator's quarantine or release, which a node applies once to what it has then."""
+
+    selection: Selection
+    release: bool
+    request: int | None = None
+    """Release what this request quarantined, and not what an operator did."""
+    operator: str
+    token: str
 
 
 class Sync(Message):
@@ -76,20 +116,13 @@ class Sync(Message):
     ledger: str
     epoch: int
     orders: tuple[Order, ...]
-
-
-class Arrival(Record):
-    """Some of the forget set, as it entered training."""
-
-    trained_from: NonNegativeInt
-    """The version that the node first trained from with this data."""
-    collected_under: NonNegativeInt | None
-    weight: NonNegativeFloat
+    holds: tuple[Hold, ...] = ()
 
 
 class Effort(Record):
     """A node's running totals for one request. Re-collection can outlast the request."""
 
+    released: NonNegativeInt = 0
     recollected: NonNegativeInt = 0
     owed: NonNegativeInt = 0
     joules: NonNegativeFloat | None = None
@@ -160,18 +193,14 @@ class Recollected(Message):
     efforts: dict[int, Effort]
 
 
-class Counts(Record):
-    """A node's round in numbers. Training data is counted by weight."""
+class Review(Job):
+    """Release what a request quarantined, where there is evidence. Answered by `Reviewed`."""
 
-    demonstrations: NonNegativeFloat = 0
-    cohorts: dict[NonNegativeInt, NonNegativeFloat] = Field(default_factory=dict)
-    """Collected training data, by the version that collected it."""
-    attempts: NonNegativeInt = 0
-    successes: NonNegativeInt = 0
+    request: int
 
-    @property
-    def size(self) -> float:
-        return self.demonstrations + sum(self.cohorts.values())
+
+class Reviewed(Message):
+    effort: Effort
 
 
 class Update(Message):
@@ -217,6 +246,23 @@ class Audit(Job):
     adapter: Tensors
 
 
+class Canaries(Job):
+    """A few rollouts from a forget set's starts, which are not kept. Answered by `Tally`."""
+
+    request: int
+    version: NonNegativeInt
+    """Each version is given other starts."""
+    adapter: Tensors
+    rollouts: NonNegativeInt
+
+
+class Relearn(Job):
+    """Train briefly on the most influenced data still in use. Answered by `Weights`."""
+
+    request: int
+    adapter: Tensors
+
+
 class Attack(Record):
     """The outcome of a membership attack on one node."""
 
@@ -239,6 +285,7 @@ class Erase(Job):
     """The scratch adapter, trained on unshaped data. Its rollouts carry no echo."""
     shaped_from: int
     floor: Fraction
+    subspace_rank: NonNegativeInt = 0
 
 
 class Erased(Message):

@@ -1,4 +1,6 @@
-"""What a node says about its power in each heartbeat."""
+"""What a node says about its power: in each heartbeat, and when a deletion is planned."""
+
+from pydantic import Field, NonNegativeFloat
 
 from coordinator.protocol.codec import Record
 
@@ -19,3 +21,21 @@ class PowerStatus(Record):
     """Why ordinary work would be refused now."""
     deferred: str | None = None
     """Why spare work was last refused. None again once some is admitted."""
+
+
+class Prices(Record):
+    """What work has been seen to cost on a node, and how much of it the budget allows."""
+
+    step_s: NonNegativeFloat
+    rollout_s: NonNegativeFloat
+    watts: NonNegativeFloat | None = None
+    simulated: bool = False
+    duty: float = Field(default=1.0, gt=0, le=1)
+    """The share of its time in which it may work, in the long run."""
+    spare_s: NonNegativeFloat | None = None
+    """How long it could work from now without a rest. None is for ever."""
+
+    def wall_s(self, work_s: float) -> float:
+        """How long some work takes, rests included."""
+        at_once = work_s if self.spare_s is None else min(work_s, self.spare_s)
+        return at_once + (work_s - at_once) / self.duty

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from coordinator.protocol.power_config import Power
-from coordinator.protocol.power_status import PowerStatus
+from coordinator.protocol.power_status import PowerStatus, Prices
 from edge_runtime.power.costs import Work
 from edge_runtime.power.governor import Governor, RequestSpent
 from edge_runtime.power.meter import Clock, Meter
@@ -89,6 +89,10 @@ class Budget:
     def status(self) -> PowerStatus:
         with self._lock:
             return self._governor.status()
+
+    def prices(self, rollouts: int) -> Prices | None:
+        with self._lock:
+            return self._governor.prices(rollouts)
 
     def _working(self) -> bool:
         return self._meter.working

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.power_config import Power, energy_text
-from coordinator.protocol.power_status import PowerStatus
+from coordinator.protocol.power_status import PowerStatus, Prices
 from edge_runtime.power.costs import Work
 from edge_runtime.power.interlocks import Interlocks
 from edge_runtime.power.meter import Meter
@@ -106,6 +106,24 @@ class Governor:
             busy_seconds_left=left.get("duty_cycle"),
             reason=self._reason(allowances),
             deferred=self._deferred,
+        )
+
+    def prices(self, rollouts: int) -> Prices | None:
+        """For rollouts in waves of `rollouts`. None until a training step has been timed."""
+        meter = self._meter
+        meter.advance()
+        step, rollout = meter.cost("step"), meter.cost("rollout")
+        if not step.batches:
+            return None
+        limits = [(each, self._rate("step", each)) for each in self._allowances()]
+        duties = [each.whole / rate / self._config.window for each, rate in limits]
+        return Prices(
+            step_s=min(step.recent_unit_s) or max(step.recent_unit_s),
+            rollout_s=rollout.seconds(rollouts) / rollouts if rollout.batches else 0.0,
+            watts=meter.high_w("step"),
+            simulated=self._config.simulated,
+            duty=max(1e-6, min([1.0, *duties])),
+            spare_s=min((max(0.0, each.left) / rate for each, rate in limits), default=None),
         )
 
     def _allowances(self) -> list[_Allowance]:

@@ -4,6 +4,7 @@ Each uses the same seeds every time, so that before and after differ in the adap
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,24 @@ MAX_EXEMPLARS = 500
 _SCORED_AT_ONCE = 16
 
 
+class ForgetSet(NamedTuple):
+    """What a node has of one, for its measurements."""
+
+    members: list[Entry]
+    """What was trained on."""
+    non_members: list[Entry]
+    is_task: bool
+
+
+def forget_set(node: Node, request: int) -> ForgetSet:
+    sealed, (order, _) = node.store.forget_set(request), node.store.orders()[request]
+    return ForgetSet(
+        [entry for entry in sealed if entry.member],
+        non_members(sealed, node.store.entries()),
+        order.selection.granularity == "task",
+    )
+
+
 def success_rate(node: Node) -> Paced[Tally]:
     """SR: the verifier's word on the retained tasks."""
     starts = node.starts(node.retained_tasks(), node.testbed.deletion.sr_rollouts, "sr")
@@ -36,26 +55,27 @@ def _tally(
     return Tally(hits=sum(hits), rollouts=len(hits))
 
 
-def exemplars(forget: Sequence[Entry]) -> list[Entry]:
+def exemplars(forget: ForgetSet) -> list[Entry]:
     """What shows the forget set's own behaviour: its demonstrations, if it has any.
 
     Its rollouts show the whole fleet's behaviour.
     """
-    members = [entry for entry in forget if entry.member]
+    members = forget.members
     return ([e for e in members if e.origin == "demonstration"] or members)[:MAX_EXEMPLARS]
 
 
-def forget_success_rate(node: Node, request: int, rollouts: int, purpose: str) -> Paced[Tally]:
+def forget_success_rate(node: Node, forget: ForgetSet, rollouts: int, purpose: str) -> Paced[Tally]:
     """FSR: from the forget set's starts, how often the policy does as the forget set did."""
-    shown = exemplars(node.store.forget_set(request))
+    shown = exemplars(forget)
     if not shown:
         return Tally()
-    entries = [shown[index % len(shown)] for index in range(rollouts)]
+    first = node.seed(purpose)
+    entries = [shown[(first + index) % len(shown)] for index in range(rollouts)]
     starts = [
         (entry.task, node.seed(purpose, index) if entry.seed is None else entry.seed)
         for index, entry in enumerate(entries)
     ]
-    if node.store.orders()[request][0].selection.granularity == "task":
+    if forget.is_task:
         return (yield from _tally(node, starts, purpose, lambda rollout: rollout.succeeded))
     routes = {
         task: Routes([node.store.load(entry).path for entry in shown if entry.task == task])
@@ -68,14 +88,12 @@ def forget_success_rate(node: Node, request: int, rollouts: int, purpose: str) -
     return (yield from _tally(node, starts, purpose, retraces))
 
 
-def membership_attack(node: Node, request: int) -> Paced[Attack | None]:
+def membership_attack(node: Node, forget: ForgetSet) -> Paced[Attack | None]:
     """Tell the forget set from held-out data by its gain in likelihood over the bare backbone.
 
     This unloads the adapter. None where a side is empty.
     """
-    forget = node.store.forget_set(request)
-    members = [entry for entry in forget if entry.member][:MAX_ATTACK_SAMPLES]
-    others = non_members(forget, node.store.entries())[:MAX_ATTACK_SAMPLES]
+    members, others = forget.members[:MAX_ATTACK_SAMPLES], forget.non_members[:MAX_ATTACK_SAMPLES]
     if not members or not others:
         return None
     losses = yield from _mean_losses(node, members + others)

@@ -27,13 +27,19 @@ class Thresholds:
         return 1 - score if score >= self.down_weight else 1.0
 
 
-def thresholds(scores: Sequence[float], leakage_target: float) -> Thresholds:
+def thresholds(
+    scores: Sequence[float], leakage_target: float, fixed: float | None = None
+) -> Thresholds:
     """Contain from the top until the mean score left is `leakage_target` of what it was.
 
     The target is relative because a small forget set gives small scores, which any fixed
-    threshold would let through.
+    threshold would let through. `fixed` is such a τq, for those who want one all the same.
     """
+    if leakage_target == 1 and fixed is None:
+        return Thresholds(math.inf, math.inf)
     allowed = leakage_target * sum(scores) / len(scores) if scores else 0.0
+    if fixed is not None:
+        return Thresholds(allowed, fixed)
     soft = Thresholds(down_weight=allowed, quarantine=math.inf)
     quarantine, mass, weight = math.inf, 0.0, 0.0
     # The mean only rises as higher scores are let in, so the first that breaks the target is τq.

@@ -13,7 +13,7 @@ from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.recording import Rollout
 from edge_runtime.training import Descent, working_set
-from edge_runtime.unlearning.audit import exemplars, forget_success_rate
+from edge_runtime.unlearning.audit import exemplars, forget_set, forget_success_rate
 from edge_runtime.unlearning.npo import npo_loss, retain_loss
 from edge_runtime.unlearning.subspace import forget_subspace, gradient
 from models.lora import Adapter
@@ -45,7 +45,8 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
     config, policy = node.testbed.deletion, node.policy
     seed = node.seed("erase", job.request)
     room = node.features.working_steps
-    shown = exemplars(node.store.forget_set(job.request))
+    forget = forget_set(node, job.request)
+    shown = exemplars(forget)
     if not shown:
         raise MuteError(f"Nothing that request {job.request} deletes was trained on here.")
     forget_features: list[Features] = []
@@ -73,12 +74,14 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
             break
         # Every step costs utility, so stop as soon as the behaviour has gone. The probe has
         # seeds of its own: the audit must not be scored on what decided when to stop.
-        left = yield from forget_success_rate(node, job.request, probe, "probe")
+        left = yield from forget_success_rate(node, forget, probe, "probe")
         if left.hits <= job.floor * left.rollouts:
             break
-    sample = forget_features[:SUBSPACE_TRAJECTORIES]
-    gradients = yield from node.pace.each("step", sample, partial(gradient, policy, seed))
-    subspace = forget_subspace(policy, gradients, config.subspace_rank)
+    subspace = {}
+    if job.subspace_rank:
+        sample = forget_features[:SUBSPACE_TRAJECTORIES]
+        gradients = yield from node.pace.each("step", sample, partial(gradient, policy, seed))
+        subspace = forget_subspace(policy, gradients, job.subspace_rank)
     return Erased(adapter=policy.head.adapter(), subspace=subspace, steps=steps)
 
 

@@ -1,13 +1,13 @@
 """Carrying out the coordinator's orders: seal, contain and purge."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import Arrival, Compliance, Effort, Order, Selection
+from coordinator.protocol.messages import Arrival, Compliance, Effort, Hold, Order, Selection
 from edge_runtime.power.budget import Budget
 from edge_runtime.store import Entry, Store
-from edge_runtime.unlearning.contain import influence, thresholds
+from edge_runtime.unlearning.contain import Thresholds, influence, thresholds
 
 
 def select(
@@ -33,6 +33,14 @@ def digests(entries: Sequence[Entry], selection: Selection) -> tuple[str, ...]:
     return tuple(entry.id for entry in entries if named or entry.origin == "demonstration")
 
 
+def arrivals(entries: Sequence[Entry]) -> tuple[Arrival, ...]:
+    counted = Counter((e.trained_from, e.version) for e in entries if e.trained_from is not None)
+    return tuple(
+        Arrival(trained_from=trained_from, collected_under=version, weight=weight)
+        for (trained_from, version), weight in counted.items()
+    )
+
+
 def follow(
     store: Store, node: str, orders: Sequence[Order], config: Deletion
 ) -> dict[int, Compliance]:
@@ -44,7 +52,7 @@ def follow(
             continue
         with store.transaction():
             done = _seal(store, node, order, done)
-            if last is None or (order.gamma, order.erased) != (last.gamma, last.erased):
+            if last is None or _containment(order) != _containment(last):
                 done = _contain(store, order, done, config)
             if order.purge:
                 store.purge(order.request)
@@ -53,12 +61,26 @@ def follow(
     return {request: done for request, (_, done) in store.orders().items()}
 
 
+def apply_holds(store: Store, node: str, holds: Sequence[Hold]) -> None:
+    """Those of the operators' quarantines and releases that this store has not yet seen."""
+    with store.transaction():
+        for hold in holds[store.db.setting("holds", 0) :]:
+            for entry in select(store.entries(), node, hold.selection, ()):
+                if hold.request is None:
+                    store.withhold(entry, not hold.release)
+                elif entry.state == "quarantined" and entry.request == hold.request:
+                    store.release(entry, weight=1.0)
+        store.db.set("holds", len(holds))
+
+
 def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
     entries = store.entries()
     replaced = Counter(entry.request for entry in entries if entry.replaced_by)
     owed = Counter(entry.request for entry in entries if entry.owed)
+    released = Counter(entry.released_by for entry in entries)
     return {
         request: Effort(
+            released=released[request],
             recollected=replaced[request],
             owed=owed[request],
             joules=budget.joules(request) if budget else None,
@@ -73,33 +95,35 @@ def _seal(store: Store, node: str, order: Order, done: Compliance) -> Compliance
     store.bury([*order.digests, *(entry.id for entry in entries)])
     if order.selection.granularity == "client" and node in order.selection.targets:
         store.db.set("deleted", True)
-    weights: dict[tuple[int, int | None], float] = defaultdict(float)
     for entry in entries:
         store.change(entry, order.request, "sealed", weight=0.0, score=1.0)
-        if entry.trained_from is not None:
-            weights[entry.trained_from, entry.version] += 1
-    arrivals = [
-        Arrival(trained_from=trained_from, collected_under=version, weight=weight)
-        for (trained_from, version), weight in weights.items()
-    ]
     return done.model_copy(
         update={
             "sealed": done.sealed + len(entries),
-            "arrivals": (*done.arrivals, *arrivals),
+            "arrivals": done.arrivals + arrivals(entries),
             "tasks": tuple(sorted({*done.tasks, *(entry.task for entry in entries)})),
             "digests": done.digests + digests(entries, order.selection),
         }
     )
 
 
+def _containment(order: Order) -> object:
+    return order.gamma, order.erased, order.strict
+
+
 def _contain(store: Store, order: Order, done: Compliance, config: Deletion) -> Compliance:
-    entries = [entry for entry in store.entries() if entry.trainable]
+    """What an operator withholds is scored too, so that its release cannot undo a deletion."""
+    entries = [e for e in store.entries() if e.state == "active" and not e.held_out]
     scores = [influence(entry.version, order.gamma, config.eta) for entry in entries]
-    limits = thresholds(scores, config.leakage_target)
+    limits = (
+        Thresholds(down_weight=0.0, quarantine=0.0)
+        if order.strict
+        else thresholds(scores, config.leakage_target, config.quarantine_threshold)
+    )
     quarantined = done.quarantined
     for entry, score in zip(entries, scores, strict=True):
         if score > 0:
             weight = min(entry.weight, limits.weight(score))
             store.change(entry, order.request, "active" if weight else "quarantined", weight, score)
-            quarantined += not weight
+            quarantined += not weight and entry.released_by != order.request
     return done.model_copy(update={"quarantined": quarantined})

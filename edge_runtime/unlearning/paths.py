@@ -31,5 +31,9 @@ class Routes:
         self._reach = TOLERANCE * np.array([_distances_along(path)[-1] for path in paths])
 
     def match(self, path: Floats) -> bool:
+        return self.matches(path) > 0
+
+    def matches(self, path: Floats) -> int:
+        """How many of them `path` retraces."""
         strays = np.linalg.norm(self._points - resample(path), axis=2).max(axis=1)
-        return bool((strays <= self._reach).any())
+        return int((strays <= self._reach).sum())

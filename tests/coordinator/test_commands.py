@@ -63,12 +63,12 @@ def test_the_shell_gives_help_and_a_script_stops_at_its_first_error(tmp_path):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("re", ["resume", "requests", "receipt"]),
+        ("re", ["resume", "release", "requests", "receipt"]),
         ("delete ", ["trajectory", "client", "task"]),
         ("delete client node-2", ["node-2"]),
         ("delete  task b", ["blue"]),
         ("delete client node-1 --d", ["--dry-run"]),
-        ("delete task red --method r", ["retrain"]),
+        ("delete task red --method r", ["retrain", "rewind"]),
     ],
 )
 def test_completion(tmp_path, typed, offered):

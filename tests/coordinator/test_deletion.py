@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from support import Lab, files_holding, only_statistics, traces, trained, versions_kept
+from support import Lab, figures, files_holding, only_statistics, traces, trained, versions_kept
 
 from coordinator import aggregation, commands
 from coordinator.director import Director
@@ -56,8 +56,8 @@ def test_a_client_deletion_from_seal_to_receipt(lab):
     assert versions_kept(lab) == [0, 5, 6, 7, 8]
     assert list((lab.testbed.coordinator_dir / "requests").iterdir()) == []
     assert lab.agents["node-1"].node.features.size == 0
-    # Two references, one erasure, its subspace of four directions at 16 bits, and two repairs.
-    assert receipt["uplink_adapters"] == pytest.approx(7, abs=0.3)
+    # Two references, one erasure, four directions at 16 bits, two repairs and one probe.
+    assert receipt["uplink_adapters"] == pytest.approx(8, abs=0.3)
 
 
 def test_rounds_after_an_erasure_stay_out_of_the_forget_subspace(lab):
@@ -70,6 +70,7 @@ def test_rounds_after_an_erasure_stay_out_of_the_forget_subspace(lab):
 
 
 def test_a_task_is_erased_on_each_holder_in_turn_and_never_collected_again(lab):
+    lab = lab.reconfigured(max_irr=0.01)
     seen = lab.spy()
     lab.delete("task", "red")
     lab.settle()
@@ -266,6 +267,6 @@ def test_a_coordinator_that_restarts_after_every_step_gives_the_same_result(lab,
         pass
     # Each restart costs one more sync.
     uplink = {"uplink_bytes": 0, "uplink_adapters": 0}
-    assert lab.receipt() | uplink == steady.receipt() | uplink
+    assert figures(lab.receipt()) | uplink == figures(steady.receipt()) | uplink
     ours, theirs = (aggregation.flatten(each.ledger.files.version(8)) for each in (lab, steady))
     assert (ours == theirs).all()

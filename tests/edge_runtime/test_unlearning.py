@@ -81,7 +81,7 @@ def test_erasure_lowers_the_forget_sets_likelihood(lab):
     lab.delete("client", "node-1")
     lab.advance_to("erase")
     node, before = lab.agents["node-1"].node, lab.ledger.files.version(4)
-    shown = [node.features.of(entry) for entry in audit.exemplars(node.store.forget_set(1))]
+    shown = [node.features.of(entry) for entry in audit.exemplars(audit.forget_set(node, 1))]
     job = Erase(epoch=0, request=1, adapter=before, reference=before, shaped_from=1, floor=0)
 
     def loss(adapter):
@@ -103,9 +103,9 @@ def test_a_small_cache_still_erases_from_many_trajectories_and_retains_every_tas
     node.features.encode = lambda trajectory: encoded.append(trajectory) or encode(trajectory)
     job = Erase(epoch=0, request=1, adapter=before, reference=before, shaped_from=1, floor=0)
     finish(erase(node, job.model_copy(update={"floor": -1})))
-    shown = {entry.id for entry in audit.exemplars(node.store.forget_set(1))}
+    shown = {entry.id for entry in audit.exemplars(audit.forget_set(node, 1))}
     assert {each.task for each in encoded if each.id not in shown} == {"red", "blue"}
-    one_draw = training.working_set(audit.exemplars(node.store.forget_set(1)), 32, seed=0)
+    one_draw = training.working_set(audit.exemplars(audit.forget_set(node, 1)), 32, seed=0)
     assert len(one_draw) < sum(each.id in shown for each in encoded)
 
 
@@ -128,5 +128,5 @@ def test_the_membership_attack_catches_a_head_that_has_memorised_its_data(lab):
     lab.delete("client", "node-1")
     lab.advance_to("baseline")
     node.policy.head.load(memorised)
-    assert finish(audit.membership_attack(node, 1)).auc > 0.9
-    assert finish(audit.membership_attack(node, 1)).auc == 0.5
+    assert finish(audit.membership_attack(node, audit.forget_set(node, 1))).auc > 0.9
+    assert finish(audit.membership_attack(node, audit.forget_set(node, 1))).auc == 0.5

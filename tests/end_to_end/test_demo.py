@@ -13,7 +13,7 @@ from support import BIN, Lab, alive, cli, refusal, wait_until
 
 from coordinator.demo import OWNER, ROUNDS
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.xdist_group("demo")
 
 
 def rounds_done(folder):

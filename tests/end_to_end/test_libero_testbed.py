@@ -15,7 +15,6 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.libero
-@pytest.mark.processes
 def test_two_nodes_import_train_roll_out_and_delete(tmp_path):
     environment = {"MUTE_LIBERO_ASSETS": str(ROOT / ".cache" / "libero-assets"), **os.environ}
     environment["PATH"] = f"{BIN}:{environment['PATH']}"

@@ -21,8 +21,6 @@ from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.link import MqttLink, broker_address
 from edge_runtime.store import Store
 
-pytestmark = pytest.mark.processes
-
 
 @pytest.fixture(params=["embedded", "mosquitto"])
 def config(request, tmp_path, start_broker):

@@ -11,7 +11,7 @@ import confined_jtop
 import pytest
 from made_up_sysfs import HOTTEST_C, TOTAL_W
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.alone
 
 
 @pytest.fixture(scope="module", params=TOTAL_W)

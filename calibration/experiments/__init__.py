@@ -1,0 +1,1 @@
+"""Experiments on the method. They drive the real coordinator and agents, in one process."""

@@ -1,0 +1,172 @@
+"""`mute-calibrate compare`, `eta` and `sweep`. Each imports torch only once it runs."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from calibration.experiments import workers
+from calibration.experiments.parameters import VALUES, Parameter
+from calibration.experiments.scenario import Scenario
+from coordinator.protocol.commandline import JsonOption, say, show, stop_on_signals
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.messages import Granularity
+from coordinator.protocol.model_config import BackboneName
+
+Backbone = Annotated[BackboneName | None, typer.Option(help="By default the config's.")]
+Deleting = Annotated[Granularity, typer.Option(help="What is deleted.")]
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", help="By default four tabletop nodes. Its state is not used."),
+]
+Data = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="An HDF5 file or a folder of them, in place of the script."),
+]
+Folder = Annotated[Path, typer.Option("--dir", help="For the runs and results. It resumes.")]
+Rounds = Annotated[int, typer.Option(min=1, max=10_000, help="Before the request.")]
+After = Annotated[int, typer.Option(min=0, max=10_000, help="Normal rounds after it.")]
+Forget = Annotated[int, typer.Option(min=1, max=100_000, help="Scripted demonstrations to delete.")]
+Retained = Annotated[int, typer.Option(min=0, max=100_000, help="Other ones, for each node.")]
+Seeds = Annotated[list[int] | None, typer.Option("--seed", min=0, help="By default 101 to 103.")]
+Workers = Annotated[int, typer.Option("--workers", min=1, max=1024, help="Local processes.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster instead.")]
+
+RUNS = Path("runs/experiments")
+SEEDS = (101, 102, 103)
+_ROUNDS, _AFTER, _FORGET, _RETAINED = (
+    Scenario.model_fields[name].default for name in ("rounds", "after", "forget", "retained")
+)
+
+
+def compare(
+    backbone: Backbone = None,
+    granularity: Deleting = "client",
+    seed: Annotated[int, typer.Option(min=0)] = SEEDS[0],
+    config: Config = None,
+    data: Data = None,
+    rounds: Rounds = _ROUNDS,
+    after: After = _AFTER,
+    forget: Forget = _FORGET,
+    retained: Retained = _RETAINED,
+    folder: Folder = RUNS,
+    as_json: JsonOption = False,
+) -> None:
+    """Run no deletion, retraining, the counterfactual and MUTE from one history."""
+    sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
+    scenario = _scenarios(config, backbone, granularity, data, sizes)().changed({"seed": seed})
+    from calibration.experiments import compare as experiment
+    from calibration.experiments import output
+
+    [figures] = workers.locally(1, partial(experiment.compare, runs=folder), [scenario])
+    labels = {"granularity": granularity, "seed": seed}
+    rows = [labels | {"method": arm} | each for arm, each in figures.items()]
+    summary = output.summarise(rows, "granularity")
+    files = _files(folder, "compare", scenario, [seed])
+    output.write_csv(Path(files["csv"]), rows)
+    output.plot_summary(Path(files["plot"]), summary, "granularity", _title(scenario))
+    del figures["before"]["irr"], figures["before"]["uplink_adapters"]
+    show(figures | files, as_json, lambda _: output.print_summary(summary, "granularity"))
+
+
+def sweep(
+    parameter: Parameter,
+    values: Annotated[list[str] | None, typer.Argument(help="Each has defaults.")] = None,
+    backbone: Backbone = None,
+    granularity: Deleting = "client",
+    seeds: Seeds = None,
+    config: Config = None,
+    data: Data = None,
+    rounds: Rounds = _ROUNDS,
+    after: After = _AFTER,
+    forget: Forget = _FORGET,
+    retained: Retained = _RETAINED,
+    folder: Folder = RUNS,
+    processes: Workers = 2,
+    ray: Ray = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare the methods for each value of one parameter, on several seeds."""
+    sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
+    base = _scenarios(config, backbone, granularity, data, sizes)
+    from calibration.experiments import output
+    from calibration.experiments import sweep as experiment
+
+    chosen, spread = sorted(set(seeds or SEEDS)), _spread(base(), processes, ray)
+    rows = experiment.sweep(base, parameter, values or VALUES[parameter], chosen, folder, spread)
+    summary, files = output.summarise(rows, parameter), _files(folder, parameter, base(), chosen)
+    output.write_csv(Path(files["csv"]), rows)
+    output.plot_summary(Path(files["plot"]), summary, parameter, _title(base()))
+    document = {"parameter": parameter, "summary": summary, "runs": rows} | files
+    show(document, as_json, lambda _: output.print_summary(summary, parameter))
+
+
+def eta(
+    backbone: Backbone = None,
+    granularity: Deleting = "client",
+    seeds: Seeds = None,
+    config: Config = None,
+    data: Data = None,
+    rounds: Rounds = _ROUNDS,
+    after: After = _AFTER,
+    forget: Forget = _FORGET,
+    retained: Retained = _RETAINED,
+    folder: Folder = RUNS,
+    processes: Workers = 2,
+    ray: Ray = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit deletion.eta as an upper bound, from runs with and without a forget set."""
+    sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
+    base = _scenarios(config, backbone, granularity, data, sizes)()
+    from calibration.experiments import eta as experiment
+    from calibration.experiments import output
+
+    chosen, spread = sorted(set(seeds or SEEDS)), _spread(base, processes, ray)
+    scenarios = [base.changed({"seed": seed}) for seed in chosen]
+    found = experiment.fit(list(spread(partial(experiment.measure, folder.absolute()), scenarios)))
+    files = _files(folder, "eta-fit", base, chosen)
+    output.write_csv(Path(files["csv"]), found["points"])
+    output.plot_eta(Path(files["plot"]), found["points"], found["eta"], _title(base))
+    said = f"eta: {found['eta']}" if found["bounded"] else "Even eta: 1 is no upper bound here."
+    show(found | files, as_json, lambda _: print(said))
+
+
+def _scenarios(
+    config: Path | None,
+    backbone: str | None,
+    granularity: Granularity,
+    data: list[Path] | None,
+    sizes: dict[str, Any],
+) -> Callable[..., Scenario]:
+    stop_on_signals()
+    found = (sorted(path.glob("*.hdf5")) or [path] for path in data or ())
+    sizes = sizes | {"files": tuple(file.absolute() for files in found for file in files)}
+
+    def make(deleting: Granularity = granularity) -> Scenario:
+        if config is None:
+            return Scenario.on_tabletop(backbone, deleting, **sizes)
+        return Scenario.of(load_testbed(config), config, backbone, deleting, **sizes)
+
+    make()
+    return make
+
+
+def _spread(scenario: Scenario, processes: int, ray: str | None) -> workers.Spread:
+    on_gpu = scenario.testbed.runtime(scenario.testbed.node_names[0]).device == "cuda"
+    return workers.choose(processes, ray, gpus=float(on_gpu))
+
+
+def _files(folder: Path, name: str, scenario: Scenario, seeds: list[int]) -> dict[str, str]:
+    deleting = [] if name == "granularity" else [scenario.granularity]
+    parts = name, scenario.testbed.backbone, *deleting, *dict.fromkeys([seeds[0], seeds[-1]])
+    stem = folder / "-".join(map(str, parts))
+    folder.mkdir(parents=True, exist_ok=True)
+    say(f"The results go to {stem}.csv and .png.")
+    return {"csv": f"{stem}.csv", "plot": f"{stem}.png"}
+
+
+def _title(scenario: Scenario) -> str:
+    return f"{scenario.testbed.backbone} in the {scenario.testbed.world.name} world"

@@ -1,0 +1,46 @@
+"""Each method's figures for one scenario, with the counterfactual's FSR as the floor."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from calibration.experiments.scenario import Scenario
+from calibration.experiments.study import Arm, Outcome, Study
+from coordinator.protocol.storage import exclusive
+from coordinator.receipts import bli_document
+from coordinator.statistics import regeneration
+
+Figures = dict[str, Any]
+ARMS: tuple[Arm, ...] = ("before", "none", "retrain", "counterfactual", "mute")
+
+
+def compare(scenario: Scenario, runs: Path, arms: Sequence[Arm] = ARMS) -> dict[Arm, Figures]:
+    study = Study(scenario, runs)
+    with exclusive(study.folder, "experiment"):
+        before, floor = study.outcome("before"), study.outcome("counterfactual")
+        return {arm: _figures(arm, study.outcome(arm), before, floor) for arm in arms}
+
+
+def _figures(arm: Arm, outcome: Outcome, before: Outcome, floor: Outcome) -> Figures:
+    """A figure that is undefined for an arm is None."""
+    measured, bli = outcome.measurement, bli_document(outcome.measurement)
+    irr = regeneration(before.measurement.fsr, measured.fsr, floor.measurement.fsr)
+    receipt = outcome.receipt if arm != "counterfactual" else None
+    return {
+        "sr": measured.sr,
+        "fsr": measured.fsr.rate,
+        "bli": bli.pop("auc"),
+        "irr": irr.value if irr and arm != "before" else None,
+        "uplink_adapters": receipt["uplink_adapters"] if receipt else 0.0,
+        **{f"bli_{name}": bli[name] for name in ("low", "high", "members", "non_members")},
+        "state": receipt and receipt["state"],
+        "setbacks": receipt and len(receipt["setbacks"]),
+        "rounds": outcome.rounds,
+        "collected_share": outcome.collected_share,
+        "clean_released": _share(*outcome.released.get("clean", (0, 0))),
+        "carriers_released": _share(*outcome.released.get("carriers", (0, 0))),
+    }
+
+
+def _share(some: int, whole: int) -> float | None:
+    return some / whole if whole else None

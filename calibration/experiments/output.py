@@ -1,0 +1,93 @@
+"""An experiment's rows as a summary, a CSV file and a plot."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from matplotlib.figure import Figure
+from scipy.stats import t as student
+
+from coordinator.protocol.commandline import print_table
+
+Row = dict[str, Any]
+METRICS = {"sr": "SR", "fsr": "FSR", "irr": "IRR", "bli": "BLI", "uplink_adapters": "Uplink"}
+_ALSO = ("collected_share", "clean_released", "carriers_released", "setbacks")
+
+
+def summarise(rows: Sequence[Row], by: str) -> list[Row]:
+    """For each value and method, the mean over seeds and the half-width of its 95% interval."""
+    groups: dict[tuple[object, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row[by], row["method"]].append(row)
+    return [
+        {by: value, "method": method, "seeds": len(group)}
+        | {"verified": sum(row["state"] == "verified" for row in group)}
+        | {name: _estimate([row[name] for row in group]) for name in (*METRICS, *_ALSO)}
+        for (value, method), group in groups.items()
+    ]
+
+
+def _estimate(values: list[float | None]) -> Row | None:
+    known = [each for each in values if each is not None]
+    if not known:
+        return None
+    count = len(known)
+    half = float(student.ppf(0.975, count - 1)) * stdev(known) / count**0.5 if count > 1 else None
+    return {"mean": fmean(known), "half_width": half, "count": count}
+
+
+def text(estimate: Row | None, digits: int = 3) -> str:
+    if estimate is None:
+        return "-"
+    half = estimate["half_width"]
+    return f"{estimate['mean']:.{digits}f}" + ("" if half is None else f" ± {half:.{digits}f}")
+
+
+def print_summary(summary: Sequence[Row], by: str) -> None:
+    rows = [[row[by], row["method"], *(text(row[name]) for name in METRICS)] for row in summary]
+    print_table([by, "method", *METRICS.values()], rows)
+
+
+def write_csv(file: Path, rows: Sequence[Row]) -> None:
+    with file.open("w", newline="", encoding="utf-8") as stream:
+        writer = csv.DictWriter(stream, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def plot_summary(file: Path, summary: Sequence[Row], by: str, title: str) -> None:
+    """A panel for each metric, in which the methods stand side by side at each value."""
+    figure = Figure(figsize=(16, 3.8), layout="constrained")
+    values = list(dict.fromkeys(row[by] for row in summary))
+    methods = list(dict.fromkeys(row["method"] for row in summary))
+    panels = figure.subplots(1, len(METRICS))
+    for panel, (name, label) in zip(panels, METRICS.items(), strict=True):
+        for index, method in enumerate(methods):
+            rows = [row for row in summary if row["method"] == method and row[name]]
+            shift = 0.6 * ((index + 0.5) / len(methods) - 0.5)
+            panel.errorbar(
+                [values.index(row[by]) + shift for row in rows],
+                [row[name]["mean"] for row in rows],
+                [row[name]["half_width"] or 0 for row in rows],
+                fmt="o",
+                label=method,
+            )
+        panel.set_xticks(range(len(values)), values, rotation=30 if len(values) > 3 else 0)
+        panel.set(title=label, xlabel=by, xlim=(-0.5, len(values) - 0.5))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    figure.suptitle(title)
+    figure.savefig(file)
+
+
+def plot_eta(file: Path, rows: Sequence[Row], eta: float, title: str) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    panel, versions = figure.subplots(), [row["version"] for row in rows]
+    panel.plot(versions, [row["excess"] for row in rows], "o", label="excess FSR")
+    panel.plot(versions, [row["excess_high"] for row in rows], "_", label="top of its interval")
+    panel.plot(versions, [row["bound"] for row in rows], "x", label=f"η γ at η = {eta:.2f}")
+    panel.set(title=title, xlabel="collecting version")
+    panel.legend()
+    figure.savefig(file)

@@ -1,0 +1,30 @@
+"""What a sweep can vary."""
+
+from typing import Literal
+
+Parameter = Literal["influence", "threshold", "budget", "eta", "alpha", "granularity", "ablation"]
+
+KEYS = {
+    "threshold": "deletion.quarantine_threshold",
+    "budget": "deletion.uplink_budget",
+    "eta": "deletion.eta",
+    "alpha": "world.alpha",
+}
+_ONCE = {"deletion.max_erasures": 1}
+"""A second erasure would tighten containment, and so put back what was taken away."""
+ABLATIONS: dict[str, dict[str, object]] = {
+    "whole": {},
+    "no-erasure": {"deletion.max_erasures": 0},
+    "no-projection": {**_ONCE, "deletion.subspace_rank": 0},
+    "no-containment": {**_ONCE, "deletion.leakage_target": 1},
+    "no-release": {**_ONCE, "deletion.release": False},
+}
+VALUES: dict[Parameter, tuple[str, ...]] = {
+    "influence": ("0", "0.5", "0.9"),
+    "threshold": ("0.1", "0.4", "0.7"),
+    "budget": ("5", "7", "14"),
+    "eta": ("0.3", "0.6", "0.9"),
+    "alpha": ("0.1", "0.3", "3"),
+    "granularity": ("trajectory", "client", "task"),
+    "ablation": tuple(ABLATIONS),
+}

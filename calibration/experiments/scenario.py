@@ -1,0 +1,95 @@
+"""What an experiment runs: a testbed, what is deleted from it, and when."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from coordinator.protocol.codec import Record
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Granularity
+
+PADS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
+_JUDGED_BY = ("sr_rollouts", "fsr_rollouts")
+
+
+class Scenario(Record):
+    """The first node is the one whose data goes, and the last task is the one that goes."""
+
+    testbed: Testbed
+    granularity: Granularity
+    rounds: int = Field(default=30, ge=1)
+    """Before the request."""
+    after: int = Field(default=12, ge=0)
+    """Normal rounds from the request to the measurement, or more if the request takes more."""
+    forget: int = Field(default=260, ge=1)
+    """Scripted demonstrations in the forget set."""
+    retained: int = Field(default=30, ge=0)
+    """Other scripted demonstrations, for each node."""
+    files: tuple[Path, ...] = ()
+    """Demonstrations to deal out, in place of scripted ones."""
+    config_folder: Path = Path()
+
+    @classmethod
+    def on_tabletop(
+        cls, backbone: str | None, granularity: Granularity, **sizes: Any
+    ) -> "Scenario":
+        """The backbones never saw `dock` or `charger`: of the two, one is deleted and one stays."""
+        tasks = (*PADS, "charger", "dock") if granularity == "task" else PADS
+        nodes = [{"name": f"node-{number}"} for number in range(1, 5)]
+        testbed = Testbed.model_validate({"world": {"tasks": tasks}, "nodes": nodes})
+        return cls(testbed=testbed, granularity=granularity, **sizes)._with(backbone)
+
+    @classmethod
+    def of(
+        cls,
+        testbed: Testbed,
+        config: Path,
+        backbone: str | None,
+        granularity: Granularity,
+        **sizes: Any,
+    ) -> "Scenario":
+        folder = config.parent.absolute()
+        scenario = cls(testbed=testbed, granularity=granularity, config_folder=folder, **sizes)
+        return scenario._with(backbone)
+
+    def _with(self, backbone: str | None) -> "Scenario":
+        """NPO's b has a default for each backbone, so it is carried over only if it was given."""
+        if backbone in (None, self.testbed.backbone):
+            return self
+        given = self.testbed.deletion.model_dump(mode="json", exclude_unset=True)
+        return self.changed({"backbone": backbone, "deletion": given})
+
+    def changed(self, keys: Mapping[str, object]) -> "Scenario":
+        """With other values for some config keys, such as `deletion.eta`."""
+        document = self.testbed.document()
+        for key, value in keys.items():
+            section, _, name = key.rpartition(".")
+            (document[section] if section else document)[name] = value
+        try:
+            return self.model_copy(update={"testbed": Testbed.model_validate(document)})
+        except ValidationError as error:
+            [first, *_] = error.errors()
+            key = ".".join(map(str, first["loc"]))
+            raise MuteError(f"{key} cannot be {first['input']}: {first['msg']}.") from error
+
+    @property
+    def name(self) -> str:
+        """Equal for scenarios that differ only after the request, which then share a history."""
+        document = self.model_dump(mode="json", exclude={"testbed": {"state_dir"}})
+        deletion = document["testbed"]["deletion"]
+        document["testbed"]["deletion"] = {key: deletion[key] for key in _JUDGED_BY}
+        parts = self.testbed.backbone, self.granularity, self.testbed.seed, _digest(document)
+        return "-".join(map(str, parts))
+
+    @property
+    def treatment(self) -> str:
+        return _digest(self.testbed.deletion.model_dump(mode="json"))
+
+
+def _digest(document: object) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:8]

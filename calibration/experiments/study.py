@@ -1,0 +1,186 @@
+"""One scenario's history, and the runs that branch from it. All of it resumes."""
+
+import os
+import shutil
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from calibration.experiments import cast
+from calibration.experiments.judge import Judge
+from calibration.experiments.scenario import Scenario
+from calibration.in_process import InProcessTestbed
+from coordinator import commands
+from coordinator.protocol.codec import Adapter
+from coordinator.protocol.commandline import say
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.messages import Selection
+from coordinator.protocol.storage import write_durably
+from coordinator.receipts import Document
+from coordinator.requests import Measurement, Method
+from coordinator.tensor_files import TensorFiles
+from edge_runtime.demonstrations import keep
+from edge_runtime.store import Store
+from edge_runtime.unlearning.audit import ForgetSet
+from edge_runtime.worlds.tabletop import HABITS, Tabletop, gate_taken
+
+Arm = Literal["before", "none", "counterfactual", "retrain", "mute", "rewind"]
+
+
+class Outcome(BaseModel):
+    version: int
+    measurement: Measurement
+    rounds: int
+    """Normal ones, in all."""
+    collected_share: float
+    """Of the retained training data."""
+    receipt: Document | None = None
+    released: dict[str, tuple[int, int]] = {}
+    """Of the `clean` and of the `carriers`: how many came back, and how many were quarantined."""
+
+
+class Study:
+    def __init__(self, scenario: Scenario, runs: Path) -> None:
+        self.scenario, self.folder = scenario, runs.absolute() / scenario.name
+
+    def outcome(self, arm: Arm) -> Outcome:
+        folder = self._folder(arm)
+        file = folder / "outcome.json"
+        if not file.exists():
+            runs: dict[Arm, Callable[[], InProcessTestbed]] = {
+                "before": self.history,
+                "counterfactual": self._counterfactual,
+            }
+            fleet = runs[arm]() if arm in runs else self._treated(arm)
+            write_durably(file, self._judged(fleet).model_dump_json().encode())
+            say(f"{self.scenario.name}: {arm} is done.")
+        if arm != "before":
+            shutil.rmtree(folder / "nodes", ignore_errors=True)
+        return Outcome.model_validate_json(file.read_bytes())
+
+    def adapter(self, arm: Arm, version: int | None = None) -> Adapter:
+        """By default the one that was measured."""
+        last = self.outcome(arm).version
+        files = TensorFiles(self._testbed(self._folder(arm)).coordinator_dir)
+        return files.version(last if version is None else version)
+
+    def history(self) -> InProcessTestbed:
+        """The testbed at the request. Change a `branch` of it, and never this one."""
+        fleet = self._seeded("before", self._cast.retained, self._cast.forget)
+        fleet.run_to(self.scenario.rounds)
+        return fleet
+
+    def branch(self, name: str) -> InProcessTestbed:
+        """A copy of the testbed as it was at the request."""
+        self.outcome("before")
+        folder = self.folder / name
+        if not folder.exists():
+            draft = folder.with_suffix(".draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            ignore = shutil.ignore_patterns("outcome.json")
+            shutil.copytree(self._folder("before"), draft, ignore=ignore, copy_function=_share)
+            draft.rename(folder)
+        return self._open(folder)
+
+    @cached_property
+    def judge(self) -> Judge:
+        judge = Judge(self.scenario.testbed, self.scenario.config_folder, self.folder / "judge")
+        judge.node.mix.pop(cast.deleted_task(self.scenario, judge.node.world) or "", None)
+        return judge
+
+    @cached_property
+    def forget_set(self) -> ForgetSet:
+        if not self.judge.node.store.counts():
+            doomed = (each for held in self._cast.forget.values() for each in held)
+            self.judge.keep("forget", doomed, self._cast.outsiders)
+        return self.judge.forget_set("forget", self.scenario.granularity == "task")
+
+    @cached_property
+    def selection(self) -> Selection:
+        ids = [each.id for each in self._cast.forget[self.scenario.testbed.node_names[0]]]
+        return cast.selection(self.scenario, self.judge.node.world, ids)
+
+    def delete(self, fleet: InProcessTestbed, method: Method) -> None:
+        fleet.fleet.sync()
+        fleet.command(commands.Delete(selection=self.selection, method=method, token="experiment"))
+
+    @cached_property
+    def _cast(self) -> cast.Cast:
+        return cast.deal(self.scenario, self.judge.node.world)
+
+    def _folder(self, arm: Arm) -> Path:
+        shared = arm in ("before", "none", "counterfactual")
+        return self.folder / (arm if shared else f"{arm}-{self.scenario.treatment}")
+
+    def _testbed(self, folder: Path) -> Testbed:
+        return self.scenario.testbed.model_copy(update={"state_dir": folder})
+
+    def _open(self, folder: Path) -> InProcessTestbed:
+        """Time stands still, so that neither a slow machine nor a break changes a result."""
+        return InProcessTestbed(self._testbed(folder), self.scenario.config_folder, lambda: 0.0)
+
+    def _seeded(self, arm: Arm, *dealt: cast.Dealt) -> InProcessTestbed:
+        fleet = self._open(self._folder(arm))
+        if not fleet.ledger.round and not fleet.ledger.requests():
+            for node, trajectories in (each for hands in dealt for each in hands.items()):
+                keep(fleet.fleet.testbed, node, (("cast", each) for each in trajectories))
+        return fleet
+
+    def _counterfactual(self) -> InProcessTestbed:
+        """The forget set never arrives. A client or a task is deleted before the first round."""
+        fleet = self._seeded("counterfactual", self._cast.retained)
+        if self.scenario.granularity != "trajectory":
+            self.delete(fleet, "mute")
+        fleet.run_to(self.scenario.rounds + self.scenario.after)
+        return fleet
+
+    def _treated(self, arm: Arm) -> InProcessTestbed:
+        fleet = self.branch(self._folder(arm).name)
+        if arm in ("retrain", "mute", "rewind"):
+            self.delete(fleet, arm)
+            fleet.settle()
+        fleet.run_to(self.scenario.rounds + self.scenario.after)
+        return fleet
+
+    def _judged(self, fleet: InProcessTestbed) -> Outcome:
+        ledger, doomed = fleet.ledger, {entry.id for entry in self.forget_set.members}
+        nodes = [agent.node for agent in fleet.agents.values()]
+        if self.scenario.granularity == "client":
+            nodes = nodes[1:]
+        tasks = self.judge.node.mix
+        data = [
+            e for n in nodes for e in n.training_set() if e.id not in doomed and e.task in tasks
+        ]
+        return Outcome(
+            version=ledger.version,
+            measurement=self.judge.measure(ledger.files.version(ledger.version), self.forget_set),
+            rounds=ledger.count("round"),
+            collected_share=sum(e.origin == "collected" for e in data) / max(1, len(data)),
+            receipt=fleet.command(commands.GetReceipt(request=1)) if ledger.requests() else None,
+            released=self._released([node.store for node in nodes]),
+        )
+
+    def _released(self, stores: list[Store]) -> dict[str, tuple[int, int]]:
+        """By the tabletop's ground truth: a carrier takes the deleted demonstrator's gate."""
+        if self.scenario.files or not isinstance(self.judge.node.world, Tabletop):
+            return {}
+        gate = -1 if self.scenario.granularity == "task" else HABITS[0].gate
+        found = [
+            (gate_taken(store.load(entry).path) == gate, entry.state == "active")
+            for store in stores
+            for entry in store.entries()
+            if entry.state == "quarantined" or entry.released_by
+        ]
+        groups = {"clean": False, "carriers": True}
+        return {
+            name: (found.count((carries, True)), sum(each == carries for each, _ in found))
+            for name, carries in groups.items()
+        }
+
+
+def _share(source: str, target: str) -> None:
+    """Tensor files are replaced and never changed, so branches can share them."""
+    (os.link if source.endswith(".safetensors") else shutil.copy2)(source, target)

@@ -1,0 +1,1 @@
+"""Choosing what each node does about a request. No I/O."""

@@ -1,0 +1,47 @@
+"""Schedules over the real coordinator and agents."""
+
+import pytest
+from support import only_statistics
+
+from coordinator import commands, views
+from coordinator.protocol.messages import Erase, Selection
+
+
+def dry_run(lab, granularity, target):
+    selection = Selection(granularity=granularity, targets=(target,))
+    return lab.command(commands.Preview(selection=selection))
+
+
+@pytest.mark.parametrize("selection", [("client", "node-1"), ("task", "red")])
+def test_a_dry_run_changes_nothing_and_predicts_the_uplink_and_rounds(lab, selection):
+    document = dry_run(lab, *selection)
+    plan, epoch = document["plan"], lab.ledger.epoch
+    assert (lab.ledger.requests(), epoch, plan["infeasible"]) == ([], 0, None)
+    assert f"{plan['uplink_adapters']:.1f} adapters of uplink" in views.plan(document)
+    seen = lab.spy()
+    lab.delete(*selection)
+    lab.settle()
+    assert 0 <= plan["uplink_adapters"] - lab.receipt()["uplink_adapters"] <= 0.5
+    assert lab.ledger.round == 4 + plan["rounds"]
+    planned = [n for step in plan["steps"] for n, does in step["nodes"].items() if does == "erase"]
+    assert [node for node, call, _ in seen if isinstance(call, Erase)] == planned
+
+
+def test_a_budget_is_kept(lab):
+    lab = lab.reconfigured(uplink_budget=5)
+    lab.delete("client", "node-1")
+    lab.settle()
+    receipt = lab.receipt()
+    assert only_statistics(receipt)
+    assert (receipt["versions"]["erased"], receipt["uplink_adapters"] <= 5) == (5, True)
+
+
+def test_a_budget_too_small_for_an_audit_is_named_and_the_data_goes_all_the_same(lab):
+    lab = lab.reconfigured(uplink_budget=1)
+    assert "Infeasible: deletion.uplink_budget" in views.plan(dry_run(lab, "client", "node-1"))
+    lab.delete("client", "node-1")
+    lab.settle()
+    receipt = lab.receipt()
+    assert (receipt["state"], "uplink_budget" in receipt["reasons"][0]) == ("failed", True)
+    assert (lab.store("node-1").entries(), receipt["uplink_adapters"] <= 1) == ([], True)
+    assert receipt["nodes"]["node-2"]["quarantined"] > 0

@@ -1,0 +1,101 @@
+"""`--method rewind`."""
+
+import shlex
+
+import pytest
+from support import Lab, add_demonstrations, trained, versions_kept, write_config
+
+from coordinator import aggregation
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.errors import MuteError
+from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.worlds.tabletop import Tabletop
+
+
+def weights(lab, version=None):
+    return aggregation.flatten(lab.ledger.files.version(version or lab.ledger.version))
+
+
+def test_two_testbeds_that_differ_in_the_deleted_data_alone_end_bit_for_bit_alike(tmp_path):
+    labs = []
+    for demonstrator in 0, 3:
+        folder = tmp_path / str(demonstrator)
+        add_demonstrations(load_testbed(write_config(folder)))
+        labs.append(lab := Lab(folder))
+        lab.run(3)
+        guest = list(scripted(Tabletop(), "red", 6, demonstrator, seed=7))
+        keep(lab.testbed, "node-1", (("guest", each) for each in guest))
+        lab.run(2)
+        lab.delete("trajectory", *(each.id for each in guest), method="rewind")
+    assert (weights(labs[0]) != weights(labs[1])).any()
+    for lab in labs:
+        lab.settle()
+        assert (lab.receipt()["state"], lab.receipt()["rewound_to"]) == ("verified", 3)
+        assert versions_kept(lab) == [0, 1, 2, 3, 6, 7, 8, 9]
+    assert (weights(labs[0]) == weights(labs[1])).all()
+
+
+def test_it_needs_no_help_from_the_holder(lab):
+    lab.unplug("node-1")
+    lab.delete("client", "node-1", method="rewind")
+    lab.settle()
+    receipt = lab.receipt()
+    assert (receipt["stage"], receipt["rewound_to"], receipt["reasons"]) == ("purge", 0, [])
+    assert all(e.version is None or e.version > 5 for e in lab.agents["node-2"].node.training_set())
+    lab.plug_in("node-1")
+    lab.settle()
+    assert (lab.receipt()["state"], lab.store("node-1").entries()) == ("verified", [])
+
+
+def test_it_makes_good_a_failed_request_whose_data_is_gone(lab):
+    lab = lab.reconfigured(uplink_budget=0)
+    lab.delete("task", "red")
+    lab.settle()
+    with pytest.raises(MuteError, match="deleted already"):
+        lab.delete("task", "red")
+    _, _, method, *selection = shlex.split(lab.receipt()["next"])
+    lab.delete(*selection, method=method)
+    lab.settle()
+    assert (lab.receipt()["state"], lab.receipt()["rewound_to"]) == ("verified", 0)
+    assert (lab.receipt(1)["state"], lab.receipt(1)["next"]) == ("failed", None)
+    with pytest.raises(MuteError, match="deleted already"):
+        lab.delete(*selection, method=method)
+    with pytest.raises(MuteError, match="would not be exact"):
+        lab.hold("client", "node-2", release=True, request=2)
+
+
+def test_it_waits_for_an_earlier_erasure_and_never_returns_to_what_that_data_shaped(lab):
+    late = next(e for e in trained(lab, "node-2", "collected") if e.version == 3)
+    lab.delete("client", "node-1")
+    lab.delete("trajectory", late.id, method="rewind")
+    lab.settle()
+    first, second = lab.receipt(1), lab.receipt(2)
+    assert (second["versions"]["shaped_from"], second["rewound_to"]) == (4, 0)
+    assert second["versions"]["erased"] > first["versions"]["after"]
+    assert versions_kept(lab)[:2] == [0, second["versions"]["erased"]]
+
+
+def test_a_second_rewind_keeps_what_was_learned_since_the_first(lab):
+    lab.delete("client", "node-1", method="rewind")
+    lab.settle()
+    newest = max(trained(lab, "node-2", "collected"), key=lambda entry: entry.version)
+    lab.delete("trajectory", newest.id, method="rewind")
+    lab.settle()
+    assert lab.receipt()["rewound_to"] == newest.version > lab.receipt(1)["versions"]["erased"]
+
+
+def test_a_late_report_of_an_older_copy_fails_it_and_offers_another(lab):
+    entry = trained(lab, "node-1")[0]
+    keep(lab.testbed, "node-2", [("copy", lab.store("node-1").load(entry))])
+    lab.unplug("node-1")
+    lab.run(1)
+    lab.delete("trajectory", entry.id, method="rewind")
+    lab.advance_to("watch")
+    lab.plug_in("node-1")
+    lab.settle()
+    receipt = lab.receipt()
+    assert receipt["reasons"] == ["A late report shows that deleted data had shaped version 4."]
+    assert receipt["next"].endswith(entry.id)
+    lab.delete("trajectory", entry.id, method="rewind")
+    lab.settle()
+    assert (lab.receipt()["state"], lab.receipt()["rewound_to"]) == ("verified", 0)
