@@ -7,7 +7,7 @@ INSTALL := $(BIN)/pip install --quiet
 ASSETS := .cache/libero-assets
 GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 
-.PHONY: install demo test lint libero libero-demo figures libero-learning full-size python-packages test-tools
+.PHONY: install demo test lint libero libero-demo figures experiments libero-learning full-size python-packages test-tools
 
 install: .venv/installed
 
@@ -48,7 +48,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 test-tools: libero .venv/dev-installed
-	scripts/system-packages.sh mosquitto mount util-linux
+	scripts/system-packages.sh iproute2 mosquitto mount util-linux
 	scripts/libero-assets.sh $(BIN)/python $(ASSETS)
 
 test: test-tools lint
@@ -57,6 +57,9 @@ test: test-tools lint
 
 figures: install
 	$(BIN)/python scripts/demo-figures.py runs/figures $(BACKBONE)
+
+experiments: install
+	$(BIN)/python scripts/experiments.py runs/experiments $(PARTS)
 
 libero-learning: libero
 	$(BIN)/python scripts/libero-learning.py runs/libero-learning

@@ -152,5 +152,6 @@ class Request(BaseModel):
             gamma=gamma,
             erased=self.erased_version is not None,
             strict=self.method == "rewind" or bool(self.setbacks),
+            exact=self.method == "rewind",
             purge=self.purging,
         )

@@ -59,6 +59,7 @@ class Entry:
     tried_under: int | None = None
     """The last version that tried to collect a replacement for it."""
     replaced_by: str | None = None
+    """Empty if it is to have no replacement."""
     released_by: int | None = None
     """The request out of whose quarantine it has come back."""
     withheld: bool = False
@@ -178,6 +179,11 @@ class Store:
     def mark_tried(self, entry: Entry, version: int, replacement: str | None) -> None:
         statement = "UPDATE trajectories SET tried_under = ?, replaced_by = ? WHERE id = ?"
         self.db.rows(statement, version, replacement, entry.id)
+
+    def write_off(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if entry.owed:
+                self.db.rows("UPDATE trajectories SET replaced_by = '' WHERE id = ?", entry.id)
 
     def bury(self, ids: Iterable[str]) -> None:
         """Refuse these trajectories from now on."""

@@ -39,9 +39,15 @@ class Scenario(Record):
         cls, backbone: str | None, granularity: Granularity, **sizes: Any
     ) -> "Scenario":
         """The backbones never saw `dock` or `charger`: of the two, one is deleted and one stays."""
-        tasks = (*PADS, "charger", "dock") if granularity == "task" else PADS
-        nodes = [{"name": f"node-{number}"} for number in range(1, 5)]
-        testbed = Testbed.model_validate({"world": {"tasks": tasks}, "nodes": nodes})
+        whole_task = granularity == "task"
+        config = {
+            "world": {"tasks": (*PADS, "charger", "dock") if whole_task else PADS},
+            "training": {"rollouts": 12},
+            # A task has four holders, each of which makes this many.
+            "deletion": {"fsr_rollouts": 200 if whole_task else 400},
+            "nodes": [{"name": f"node-{number}"} for number in range(1, 5)],
+        }
+        testbed = Testbed.model_validate(config)
         return cls(testbed=testbed, granularity=granularity, **sizes)._with(backbone)
 
     @classmethod

@@ -165,11 +165,11 @@ class Study:
 
     def _released(self, stores: list[Store]) -> dict[str, tuple[int, int]]:
         """By the tabletop's ground truth: a carrier takes the deleted demonstrator's gate."""
-        if self.scenario.files or not isinstance(self.judge.node.world, Tabletop):
+        one_habit = self.scenario.granularity != "task" and not self.scenario.files
+        if not (one_habit and isinstance(self.judge.node.world, Tabletop)):
             return {}
-        gate = -1 if self.scenario.granularity == "task" else HABITS[0].gate
         found = [
-            (gate_taken(store.load(entry).path) == gate, entry.state == "active")
+            (gate_taken(store.load(entry).path) == HABITS[0].gate, entry.state == "active")
             for store in stores
             for entry in store.entries()
             if entry.state == "quarantined" or entry.released_by

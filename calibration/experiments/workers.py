@@ -37,7 +37,7 @@ def on_ray(
     try:
         import ray
     except ImportError as error:
-        raise MuteError("--ray needs Ray: pip install 'ray[client]'.") from error
+        raise MuteError("--ray needs Ray: pip install ray") from error
     try:
         ray.init(address=address, logging_level="ERROR")
     except (ConnectionError, ValueError) as error:

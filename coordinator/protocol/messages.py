@@ -96,6 +96,8 @@ class Order(Record):
     """The erasure is over, so a node contains whatever it has collected since it last did."""
     strict: bool = False
     """Everything with any influence is quarantined, and no evidence releases it."""
+    exact: bool = False
+    """Nor is it replaced: which tasks to collect again would depend on the deleted data."""
     purge: bool = False
 
 

@@ -126,4 +126,6 @@ def _contain(store: Store, order: Order, done: Compliance, config: Deletion) -> 
             weight = min(entry.weight, limits.weight(score))
             store.change(entry, order.request, "active" if weight else "quarantined", weight, score)
             quarantined += not weight and entry.released_by != order.request
+    if order.exact:
+        store.write_off(e for e in store.entries() if influence(e.version, order.gamma, config.eta))
     return done.model_copy(update={"quarantined": quarantined})

@@ -4,7 +4,7 @@ Any gate will do, and each demonstrator keeps to one of them. That habit is the 
 behaviour that a shared policy picks up and a deletion has to remove.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,7 +101,7 @@ def steer(episode: TabletopEpisode, habit: Habit, rng: np.random.Generator) -> F
     """The next action of a demonstrator: to the gate, through it, and on to the goal."""
     x, y = episode.position
     gate = GATES_X[habit.gate]
-    if y >= WALL_Y:
+    if y >= WALL_Y or episode.goal[1] < WALL_Y:
         aim = episode.goal
     elif abs(x - gate) < GATE_HALF_WIDTH and y > WALL_Y - 1.5 * STRIDE:
         aim = np.array([gate, WALL_Y + STRIDE], dtype=np.float32)
@@ -131,8 +131,8 @@ class Tabletop:
     action_dim = 2
     parallel = 128
 
-    def __init__(self) -> None:
-        self._places = PADS | UNMARKED
+    def __init__(self, places: Mapping[str, tuple[float, float]] = PADS | UNMARKED) -> None:
+        self._places = places
         self.tasks = {place: instruction(place) for place in self._places}
 
     def start(self, task: str, seed: int) -> TabletopEpisode:

@@ -65,8 +65,8 @@ def test_it_makes_good_a_failed_request_whose_data_is_gone(lab):
 
 
 def test_it_waits_for_an_earlier_erasure_and_never_returns_to_what_that_data_shaped(lab):
-    late = next(e for e in trained(lab, "node-2", "collected") if e.version == 3)
-    lab.delete("client", "node-1")
+    late = next(e for e in trained(lab, "node-1", "collected") if e.version == 3)
+    lab.delete("client", "node-2")
     lab.delete("trajectory", late.id, method="rewind")
     lab.settle()
     first, second = lab.receipt(1), lab.receipt(2)

@@ -128,7 +128,7 @@ def test_a_tight_budget_gives_up_the_subspace_before_the_erasure():
         (situation(uplink_budget=1), "uplink_budget"),
         (situation(seconds=20), "deadline leaves 20 s"),
         (situation(max_sr_drop=0), "max_sr_drop"),
-        (situation(leakage_target=1), "max_irr"),
+        (situation(leakage_target=1, max_irr=0.04), "max_irr"),
         (situation(max_erasures=0), "max_irr"),
         (situation(eta=1), "spectral radius"),
     ],

@@ -1,0 +1,135 @@
+"""Ten deletions in one testbed, overlapping, and all judged at the end."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from calibration.experiments.cast import script
+from calibration.experiments.judge import Judge
+from calibration.experiments.scenario import PADS, Scenario
+from calibration.in_process import InProcessTestbed
+from coordinator import commands
+from coordinator.protocol.codec import Adapter
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Selection, Tally
+from coordinator.protocol.storage import exclusive, write_durably
+from coordinator.statistics import regeneration
+from edge_runtime.demonstrations import keep
+from edge_runtime.trajectory import Trajectory
+from edge_runtime.worlds.tabletop import PADS as PAD_POSITIONS
+from edge_runtime.worlds.tabletop import Tabletop
+
+ROUNDS, FIRST, EVERY = 60, 18, 4
+"""Requests come every few rounds from the first on, so each overlaps the watch of the last."""
+DEMONSTRATIONS = 48
+PLACES = {
+    "dock": (0.05, 0.7),
+    "charger": (0.95, 0.7),
+    "shelf": (0.05, 0.55),
+    "sink": (0.95, 0.55),
+    "bin": (0.05, 0.25),
+    "tray": (0.95, 0.25),
+    "hook": (0.1, 0.06),
+    "crate": (0.9, 0.06),
+}
+"""Away from the routes to the pads, so that no retained task teaches them."""
+_KEEPERS = {"node-2": 1, "node-3": 2}
+"""The demonstrators of the retained data, who take the two middle gates."""
+
+
+class Doomed(NamedTuple):
+    selection: Selection
+    node: str
+    trajectories: list[Trajectory]
+
+
+def crowded_table() -> Tabletop:
+    return Tabletop(PAD_POSITIONS | PLACES)
+
+
+def endure(runs: Path, scenario: Scenario) -> list[dict[str, Any]]:
+    """A row for each request. The floor is from a run that never had any of the ten."""
+    world = {"name": f"{__name__}:crowded_table", "tasks": (*PADS, *PLACES)}
+    scenario = scenario.changed({"world": world})
+    folder = runs.absolute() / f"endurance-{scenario.name}-{scenario.treatment}"
+    with exclusive(folder, "experiment"):
+        if not (folder / "rows.json").exists():
+            write_durably(folder / "rows.json", json.dumps(_rows(scenario, folder)).encode())
+    rows: list[dict[str, Any]] = json.loads((folder / "rows.json").read_bytes())
+    return rows
+
+
+def _rows(scenario: Scenario, folder: Path) -> list[dict[str, Any]]:
+    judge, doomed = Judge(scenario.testbed, Path(), folder / "judge"), _doomed(scenario)
+    judge.node.mix = dict.fromkeys(PADS, 1.0)
+    for number, each in enumerate(doomed):
+        judge.keep(str(number), each.trajectories, ())
+    sets = [
+        judge.forget_set(str(n), d.selection.granularity == "task") for n, d in enumerate(doomed)
+    ]
+    fleet = _open(scenario, folder / "deleting", doomed)
+    for number, each in enumerate(doomed):
+        _step_to(fleet, FIRST + number * EVERY)
+        file = folder / f"before-{number}.json"
+        if not file.exists():
+            write_durably(
+                file, judge.fsr(_deployed(fleet), sets[number]).model_dump_json().encode()
+            )
+        fleet.command(commands.Delete(selection=each.selection, method="mute", token=str(number)))
+    fleet.run_to(ROUNDS)
+    fleet.settle()
+    clean = _open(scenario.changed({"world.tasks": PADS}), folder / "counterfactual", [])
+    clean.run_to(ROUNDS)
+    rows, sr = [], judge.sr(_deployed(fleet)).rate
+    for number, forget in enumerate(sets):
+        before = Tally.model_validate_json((folder / f"before-{number}.json").read_bytes())
+        end, floor = (judge.fsr(_deployed(each), forget) for each in (fleet, clean))
+        irr = regeneration(before, end, floor)
+        receipt = fleet.command(commands.GetReceipt(request=number + 1))
+        rows.append(
+            {name: receipt[name] for name in ("request", "granularity", "round", "state")}
+            | {"fsr_before": before.rate, "fsr_end": end.rate, "floor": floor.rate}
+            | {"irr": irr and irr.value, "sr_end": sr, "rounds": fleet.ledger.count("round")}
+        )
+    return rows
+
+
+def _doomed(scenario: Scenario) -> list[Doomed]:
+    """A client and a guest's trajectories, by the outer gates, among eight tasks."""
+    world, doomed = crowded_table(), []
+    for index, place in enumerate(PLACES):
+        node, who = list(_KEEPERS.items())[index % 2]
+        shown = script(scenario, world, who, Counter({place: DEMONSTRATIONS}), place)
+        doomed.append(Doomed(Selection(granularity="task", targets=(place,)), node, shown))
+    left, right = (dict.fromkeys(pads, DEMONSTRATIONS // 2) for pads in (PADS[:4], PADS[4:]))
+    owner = script(scenario, world, 0, Counter(left), "client")
+    doomed.insert(0, Doomed(Selection(granularity="client", targets=("node-1",)), "node-1", owner))
+    guest = script(scenario, world, 3, Counter(right), "guest")
+    ids = Selection(granularity="trajectory", targets=tuple(each.id for each in guest))
+    doomed.insert(2, Doomed(ids, "node-4", guest))
+    return doomed
+
+
+def _open(scenario: Scenario, folder: Path, doomed: list[Doomed]) -> InProcessTestbed:
+    testbed = scenario.testbed.model_copy(update={"state_dir": folder})
+    fleet = InProcessTestbed(testbed, Path(), lambda: 0.0)
+    if not fleet.ledger.round:
+        for node, who in _KEEPERS.items():
+            shown = script(scenario, Tabletop(), who, Counter(dict.fromkeys(PADS, 4)), node)
+            keep(testbed, node, (("retained", each) for each in shown))
+        for each in doomed:
+            keep(testbed, each.node, (("doomed", shown) for shown in each.trajectories))
+    return fleet
+
+
+def _step_to(fleet: InProcessTestbed, rounds: int) -> None:
+    """Unlike `run_to`, this does not wait for the open requests."""
+    while fleet.ledger.count("round") < rounds:
+        fleet.command(commands.RunUntil(round=fleet.ledger.round + 1))
+        if not fleet.director.step():
+            raise MuteError(f"The testbed is stuck: {fleet.fleet.problems}")
+
+
+def _deployed(fleet: InProcessTestbed) -> Adapter:
+    return fleet.ledger.files.version(fleet.ledger.version)

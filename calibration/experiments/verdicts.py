@@ -1,0 +1,60 @@
+"""Whether the audit can fail: its verdict on adapters whose worth is known."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from calibration.experiments.scenario import Scenario
+from calibration.experiments.study import Study
+from coordinator import audits, verdict
+from coordinator.protocol.codec import Adapter
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.storage import exclusive, write_durably
+
+Objections = dict[str, list[str]]
+_STORED = TypeAdapter(Objections)
+
+
+def verdicts(runs: Path, scenario: Scenario) -> Objections:
+    """For each candidate, why the audit rejects it. With no reason, it accepts."""
+    study = Study(scenario, runs)
+    file = study.folder / f"verdicts-{scenario.treatment}.json"
+    with exclusive(study.folder, "experiment"):
+        if not file.exists():
+            write_durably(file, _STORED.dump_json(_audit_each(study, file.stem)))
+        shutil.rmtree(study.folder / file.stem, ignore_errors=True)
+    return _STORED.validate_json(file.read_bytes())
+
+
+def _audit_each(study: Study, name: str) -> Objections:
+    """A real request is taken to its erasure, and each candidate then stands in for the result."""
+    candidates = {
+        "none": study.adapter("none"),
+        "retrain": study.adapter("retrain"),
+        "destroyed": _noise(study.adapter("before"), study.scenario.testbed.seed),
+        "counterfactual": study.adapter("counterfactual"),
+    }
+    testbed = study.branch(name)
+    study.delete(testbed, "mute")
+    while testbed.ledger.requests()[0].stage in ("seal", "baseline") and testbed.director.step():
+        pass
+    fleet, found = testbed.fleet, {}
+    fleet.sync()
+    for candidate, adapter in candidates.items():
+        [request] = testbed.ledger.requests()
+        if not (
+            audits.measure(fleet, request, adapter, request.after)
+            and audits.relearn(fleet, request, adapter)
+        ):
+            raise MuteError(f"The audit of {candidate} did not finish: {fleet.problems}")
+        found[candidate] = verdict.objections(
+            request.before, request.floor, request.after, fleet.testbed.deletion, request.relearned
+        )
+    return found
+
+
+def _noise(like: Adapter, seed: int) -> Adapter:
+    rng = np.random.default_rng(seed)
+    return {name: rng.standard_normal(each.shape, np.float32) for name, each in like.items()}

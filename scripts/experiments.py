@@ -1,0 +1,99 @@
+"""The tables in docs/experiments.md, as Markdown. It resumes.
+
+scripts/experiments.py DIR [table|sweeps|ablation|eta|verdicts|endurance]...
+"""
+
+import json
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from calibration.experiments.endurance import endure
+from calibration.experiments.output import text
+from calibration.experiments.scenario import Scenario
+from calibration.experiments.verdicts import verdicts
+from calibration.experiments.workers import locally
+
+SEEDS = range(101, 111)
+"""Tuning uses seeds below 100."""
+FIGURES = ("sr", "fsr", "irr", "bli", "uplink_adapters", "verified")
+
+
+def calibrate(runs: Path, *arguments: str, seeds: int = 3) -> dict:
+    command = [Path(sys.executable).with_name("mute-calibrate"), *arguments, "--dir", runs]
+    command += [f"--seed={seed}" for seed in SEEDS[:seeds]]
+    return json.loads(
+        subprocess.run([*command, "--json"], check=True, stdout=subprocess.PIPE).stdout
+    )
+
+
+def line(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def lines(found: dict, label: str, names: tuple[str, ...], methods: tuple[str, ...] = ()) -> None:
+    for row in found["summary"]:
+        if not methods or row["method"] in methods:
+            verified = f"{row['verified']} of {row['seeds']}" if row["setbacks"] else "-"
+            cells = (
+                verified if name == "verified" else text(row[name], 1 if "uplink" in name else 3)
+                for name in names
+            )
+            line(label, row[found["parameter"]], row["method"], *cells)
+
+
+def table(runs: Path) -> None:
+    for backbone in "minivla-nano", "pi0-nano":
+        found = calibrate(runs, "sweep", "granularity", "--backbone", backbone, seeds=5)
+        lines(found, backbone, FIGURES)
+
+
+def sweeps(runs: Path) -> None:
+    found = calibrate(runs, "sweep", "influence")
+    lines(found, "influence", ("collected_share",), ("before",))
+    lines(found, "influence", FIGURES, ("retrain", "mute"))
+    for parameter in "threshold", "budget", "eta", "alpha":
+        lines(calibrate(runs, "sweep", parameter), parameter, FIGURES, ("mute",))
+
+
+def ablation(runs: Path) -> None:
+    names = (*FIGURES, "clean_released", "carriers_released")
+    lines(calibrate(runs, "sweep", "ablation"), "ablation", names, ("mute",))
+
+
+def eta(runs: Path) -> None:
+    found = calibrate(runs, "eta")
+    line("eta", found["eta"], "bounded" if found["bounded"] else "not bounded")
+
+
+def scenario(seed: int) -> Scenario:
+    return Scenario.on_tabletop(None, "client").changed({"seed": seed})
+
+
+def audit_verdicts(runs: Path) -> None:
+    found = list(locally(2, partial(verdicts, runs), [scenario(seed) for seed in SEEDS]))
+    for candidate in found[0]:
+        line(candidate, f"{sum(not each[candidate] for each in found)} of {len(found)} accepted")
+
+
+def endurance(runs: Path) -> None:
+    [rows] = locally(1, partial(endure, runs), [scenario(SEEDS[0])])
+    for row in rows:
+        line(*(f"{each:.3f}" if isinstance(each, float) else each for each in row.values()))
+
+
+PARTS = {
+    "table": table,
+    "sweeps": sweeps,
+    "ablation": ablation,
+    "eta": eta,
+    "verdicts": audit_verdicts,
+    "endurance": endurance,
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not PARTS.keys() >= set(sys.argv[2:]):
+        sys.exit(__doc__)
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](Path(sys.argv[1]).resolve())

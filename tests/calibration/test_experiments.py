@@ -1,0 +1,176 @@
+"""`compare`, `eta` and `sweep`, far too small to say anything about the method."""
+
+import csv
+import json
+import os
+import re
+import secrets
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import pytest
+from support import BIN, alive, cli_json, wait_until, write_config
+
+from calibration.experiments import cast, eta
+from calibration.experiments.output import summarise
+from calibration.experiments.scenario import Scenario
+from calibration.experiments.sweep import sweep
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.errors import MuteError
+from edge_runtime.demonstrations import scripted
+from edge_runtime.hdf5 import write_demonstrations
+from edge_runtime.worlds.tabletop import Tabletop, gate_taken
+
+SIZES = {"rounds": 3, "after": 2, "forget": 8, "retained": 3}
+pytestmark = pytest.mark.xdist_group("experiments")
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    nodes = [{"name": "node-1"}, {"name": "node-2"}]
+    return write_config(tmp_path_factory.mktemp("experiments"), nodes=nodes)
+
+
+def options(config, folder="runs"):
+    sizes = [f"--{name}={value}" for name, value in SIZES.items()]
+    return ["-c", config, "--dir", config.with_name(folder), "--seed", "1", *sizes]
+
+
+@pytest.fixture(scope="module")
+def compared(config):
+    return cli_json("mute-calibrate", "compare", *options(config))
+
+
+def scenario(config, granularity="client", **sizes):
+    return Scenario.of(load_testbed(config), config, None, granularity, **SIZES | sizes)
+
+
+def test_compare_gives_each_methods_figures_and_leaves_the_configs_own_state_alone(
+    config, compared
+):
+    for arm in "none", "retrain", "counterfactual", "mute":
+        assert compared[arm].keys() >= {"sr", "fsr", "bli", "irr", "uplink_adapters"}
+        assert compared[arm]["rounds"] == 5
+    assert (compared["before"]["rounds"], "irr" in compared["before"]) == (3, False)
+    uplink = [compared[arm]["uplink_adapters"] for arm in ("none", "retrain", "mute")]
+    # A scratch adapter each. Then three rounds again, or an erasure, subspace, repair and probe.
+    assert uplink == pytest.approx([0, 4, 6], abs=0.3)
+    rows = list(csv.DictReader(Path(compared["csv"]).read_text().splitlines()))
+    assert [float(row["fsr"]) for row in rows] == [compared[row["method"]]["fsr"] for row in rows]
+    assert Path(compared["plot"]).read_bytes().startswith(b"\x89PNG")
+    assert not config.with_name("state").exists()
+
+
+def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_figures(config, compared):
+    arguments = "compare", *options(config, "killed")
+    run = psutil.Popen([BIN / "mute-calibrate", *arguments])
+    wait_until(lambda: list(config.parent.glob("killed/*/retrain-*/*/requests/*")) or run.poll())
+    workers = run.children(recursive=True)
+    run.kill()
+    run.wait()
+    wait_until(lambda: not alive(workers), seconds=20)
+    resumed = cli_json("mute-calibrate", *arguments)
+    for arm in "before", "none", "retrain", "counterfactual", "mute":
+        assert resumed[arm] == pytest.approx(compared[arm], abs=0.05)
+        assert (resumed[arm]["bli"], resumed[arm]["fsr"]) == (
+            compared[arm]["bli"],
+            compared[arm]["fsr"],
+        )
+
+
+def test_a_sweep_on_ray_shares_the_history_and_agrees_with_a_local_run(config, compared):
+    """A Ray head asks clouds' metadata services where it is, so it gets loopback and no more."""
+    confined = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    script = """ip link set lo up
+        "$0/ray" start --head --num-cpus 1 --object-store-memory 80000000 \\
+            --include-dashboard false --disable-usage-stats >&2
+        "$0/mute-calibrate" sweep eta 0.6 0.3 --json --ray 127.0.0.1:6379 "$@" """
+    if subprocess.run([*confined, "true"], capture_output=True).returncode:
+        pytest.skip("this machine does not allow new namespaces")
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    with TemporaryDirectory() as scratch:
+        done = subprocess.run(
+            [*confined, "sh", "-ec", script, BIN, *options(config)],
+            env=os.environ | settings | {"RAY_TMPDIR": scratch},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"pid=\d+.*mute is done", done.stderr), "a worker of Ray's did the work"
+    found = json.loads(done.stdout)
+    [same, _] = [row for row in found["runs"] if row["method"] == "mute"]
+    assert same == {"eta": "0.6", "seed": 1, "method": "mute"} | compared["mute"]
+    assert len(list(config.parent.glob("runs/*/before"))) == 1
+    assert len(list(config.parent.glob("runs/*/mute-*"))) == 2
+
+
+def test_eta_bounds_every_version_and_no_smaller_one_does(config, compared):
+    pair = eta.measure(config.with_name("runs"), scenario(config).changed({"seed": 1}))
+    assert pair.versions == [2, 3]
+    assert 0 < pair.gamma[0][-1] <= pair.gamma[-1][-1] < 1
+    flat = pair.model_copy(update={"gamma": [[0.5, 0.4]] * 100, "excess_high": [0.2, 0.25]})
+    found = eta.fit([flat])
+    assert (found["eta"], found["bounded"]) == (0.63, True)
+    assert not eta.fit([flat, flat.model_copy(update={"excess_high": [0.6, 0]})])["bounded"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["eta", "much"], "is a number, not 'much'"),
+        (["eta", "2"], "deletion.eta cannot be 2"),
+        (["influence", "1"], "below 1"),
+        (["ablation", "no-relase"], "Did you mean 'no-release'"),
+    ],
+)
+def test_a_bad_value_is_refused_before_anything_runs(config, arguments, message, tmp_path):
+    with pytest.raises(MuteError, match=message):
+        sweep(lambda: scenario(config), arguments[0], arguments[1:], [1], tmp_path, spread=None)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_influence_fraction_decides_when_collection_starts(tmp_path):
+    planned = []
+
+    def spread(_, jobs):
+        planned.extend(each.testbed.training for [each] in jobs)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        base = Scenario.on_tabletop(None, "client")
+        sweep(lambda: base, "influence", ["0", "0.5", "0.9"], [1], tmp_path, spread)
+    collected = [(30 - each.warmup_rounds) * each.rollouts for each in planned]
+    assert [n / (n + 30) for n in collected] == pytest.approx([0, 0.5, 0.9], abs=0.01)
+
+
+def test_deleted_trajectories_are_a_guests_and_their_outsiders_are_like_them(config):
+    dealt = cast.deal(scenario(config, "trajectory"), Tabletop())
+    gates = [
+        {gate_taken(each.path) for each in group}
+        for group in (dealt.forget["node-1"], dealt.outsiders, dealt.retained["node-1"])
+    ]
+    assert gates == [{0}, {0}, {2}]
+    assert not {each.id for each in dealt.outsiders} & {each.id for each in dealt.forget["node-1"]}
+
+
+def test_demonstration_files_are_dealt_out_whole(config, tmp_path):
+    world = Tabletop()
+    files = [
+        write_demonstrations(tmp_path, t, scripted(world, t, 6, 0, 0)) for t in ("red", "blue")
+    ]
+    dealt = cast.deal(scenario(config, "task", files=files), world)
+    assert [each.task for held in dealt.forget.values() for each in held] == ["blue"] * 6
+    assert [each.task for held in dealt.retained.values() for each in held] == ["red"] * 6
+
+
+def test_a_summary_has_students_interval_and_leaves_out_what_is_undefined(compared):
+    rows = [
+        compared["mute"] | {"x": 1, "method": "mute", "irr": irr} for irr in (0, 0.1, 0.2, None)
+    ]
+    [summary] = summarise(rows, "x")
+    assert summary["irr"] == pytest.approx(
+        {"mean": 0.1, "half_width": 0.2484, "count": 3}, abs=1e-4
+    )
