@@ -9,10 +9,10 @@ from edge_runtime.unlearning.contain import influence
 def relearn(node: Node, request: int) -> Paced[None]:
     """Train the loaded adapter for one round, with no merge to dilute it and no projection.
 
-    The data is what has any influence. If none of that is in use, it is the whole training set.
+    The data is the most influenced quarter of the training set. A handful of trajectories would
+    be overfitted, and the adapter would then go astray in ways that no round would make it.
     """
     (order, _), eta = node.store.orders()[request], node.testbed.deletion.eta
-    in_use = node.training_set()
-    influenced = [entry for entry in in_use if influence(entry.version, order.gamma, eta)]
+    ranked = sorted(node.training_set(), key=lambda e: -influence(e.version, order.gamma, eta))
     steps, seed = node.testbed.training.steps, node.seed("relearn", request)
-    yield from training.train(node, influenced or in_use, steps, seed)
+    yield from training.train(node, ranked[: (len(ranked) + 3) // 4], steps, seed)

@@ -12,8 +12,7 @@ from edge_runtime.unlearning.contain import influence
 from edge_runtime.unlearning.paths import Routes
 from edge_runtime.worlds.interface import Floats
 
-MIN_WITNESSES = 2
-MIN_RATIO = 0.5
+MIN_RATIO = 1 / 3
 MAX_COMPARED = 500
 """A side, for each task."""
 
@@ -29,9 +28,8 @@ def weights(suspects: Sequence[Floats], fresh: Sequence[Floats]) -> list[float]:
     then, now = Routes(old), Routes(new)
 
     def weigh(path: Floats) -> float:
-        witnesses = now.matches(path)
-        ratio = (witnesses / len(new)) / (max(1, then.matches(path)) / len(old))
-        return min(1.0, ratio) if witnesses >= MIN_WITNESSES and ratio >= MIN_RATIO else 0.0
+        ratio = (now.matches(path) / len(new)) / (max(1, then.matches(path)) / len(old))
+        return min(1.0, ratio) if ratio >= MIN_RATIO else 0.0
 
     return [weigh(path) for path in suspects]
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 import secrets
 import subprocess
 from pathlib import Path
@@ -11,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
-from support import BIN, alive, cli_json, wait_until, write_config
+from support import BIN, alive, cli_json, files_holding, wait_until, write_config
 
 from calibration.experiments import cast, eta
 from calibration.experiments.output import summarise
@@ -98,8 +97,8 @@ def test_a_sweep_on_ray_shares_the_history_and_agrees_with_a_local_run(config, c
             text=True,
             timeout=600,
         )
-    assert done.returncode == 0, done.stderr
-    assert re.search(r"pid=\d+.*mute is done", done.stderr), "a worker of Ray's did the work"
+        assert done.returncode == 0, done.stderr
+        assert files_holding(Path(scratch), [b"mute is done"]), "Ray's worker logged the work"
     found = json.loads(done.stdout)
     [same, _] = [row for row in found["runs"] if row["method"] == "mute"]
     assert same == {"eta": "0.6", "seed": 1, "method": "mute"} | compared["mute"]

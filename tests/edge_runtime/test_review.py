@@ -24,8 +24,7 @@ def test_a_route_comes_back_by_how_usual_it_still_is():
     assert found == pytest.approx([0] * 10 + [1] * 5 + [0.6] * 5)
 
 
-def test_one_witness_or_none_is_no_evidence():
-    assert weights(paths([3], seed=1), paths([1], seed=2)) == [0] * 3
+def test_without_evidence_nothing_comes_back():
     assert weights(paths([3], seed=1), []) == [0] * 3
 
 
