@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import safetensors
 
@@ -254,4 +254,5 @@ def _to_format_2(db: Database) -> None:
 
 def _entry(row: sqlite3.Row) -> Entry:
     flags = {name: bool(row[name]) for name in ("held_out", "withheld")}
-    return Entry(**dict(row) | flags)
+    fields: dict[str, Any] = dict(row) | flags
+    return Entry(**fields)
