@@ -58,7 +58,6 @@ class Deletion:
         request, rewind = self._request, self._request.method == "rewind"
         if not (rewind or request.compliance.keys() >= set(request.suspects)):
             return
-        request.lost = self._lost()
         self._trace()
         wiped = request.lost and request.selection.granularity == "client"
         if request.shaped_from is None and not (request.follows and request.version > 0):
@@ -85,6 +84,7 @@ class Deletion:
         return sorted(lost & set(selection.targets))
 
     def _trace(self) -> None:
+        self._request.lost = self._lost()
         tracing.trace(self._ledger, self._request, self._config.eta)
 
     def _trace_again(self) -> None:
@@ -98,7 +98,7 @@ class Deletion:
 
     def _baseline(self) -> None:
         fleet, request = self._fleet, self._request
-        if rewinding.must_wait(request, self._ledger.requests()):
+        if rewinding.awaited(request, self._ledger.requests()) or not fleet.workers():
             return
         before = self._ledger.files.version(request.version)
         if request.method == "rewind":
@@ -131,6 +131,8 @@ class Deletion:
         if request.method == "mute" and not request.schedule:
             request.stage = "baseline"
             return
+        if request.method == "rewind":
+            self._trace()
         ways = {"mute": erasure.erase, "retrain": erasure.restart, "rewind": erasure.rewind}
         ways[request.method](self._fleet, request)
 

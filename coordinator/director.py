@@ -1,5 +1,6 @@
 """What the coordinator does next: orders first, then deletions, then re-collection and rounds."""
 
+from coordinator import tracing
 from coordinator.deletion import Deletion
 from coordinator.fleet import Fleet
 from coordinator.recollection import Recollection
@@ -19,7 +20,9 @@ class Director:
         requests = ledger.requests()
         if fleet.overtaken:
             return True
-        if any(Deletion(fleet, each).advance() for each in requests if each.stage != "closed"):
+        # A closed request is traced again if a late report calls for it: a rewind relies on that.
+        due = (each for each in requests if each.stage != "closed" or tracing.outdated(each))
+        if any(Deletion(fleet, each).advance() for each in due):
             return True
         if ledger.paused:
             return False

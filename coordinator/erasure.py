@@ -68,7 +68,6 @@ def rewind(fleet: Fleet, request: Request) -> None:
     """Go back to the newest version that no deleted data shaped."""
     ledger = fleet.ledger
     with ledger.db.transaction():
-        tracing.trace(ledger, request, fleet.testbed.deletion.eta)
         shaped = rewinding.shaped(rewinding.up_to(request, ledger.requests()), ledger.version)
         request.rewound_to = target = ledger.files.newest_before(ledger.version + 1, shaped)
         adapter = ledger.files.version(target)

@@ -17,7 +17,12 @@ def place(fleet: Fleet, command: SetHold, operator: str) -> Document:
             raise unknown("request", str(command.request), map(str, methods))
         if methods[command.request] == "rewind":
             raise MuteError("What a rewind has set aside stays out, or it would not be exact.")
-    hold = Hold(**command.model_dump(), operator=operator)
+    hold = Hold(
+        **command.model_dump(),
+        digests=tuple(found.digests) if command.selection.granularity == "client" else (),
+        newest_request=len(ledger.requests()),
+        operator=operator,
+    )
     hold_log.add(ledger, hold)
     counts = {node: each.demonstrations + each.collected for node, each in found.holdings.items()}
     return {

@@ -3,9 +3,10 @@
 import shlex
 from typing import Any
 
-from coordinator import closing, hold_log
+from coordinator import hold_log
 from coordinator.ledger import Ledger
-from coordinator.protocol.messages import Compliance, Hold
+from coordinator.protocol.messages import Compliance
+from coordinator.receipt_notes import is_exact, notes
 from coordinator.requests import Measurement, Request
 from coordinator.signing import signed
 from coordinator.statistics import detectable
@@ -24,6 +25,7 @@ NOT_PROMISED = (
 def receipt(ledger: Ledger, request: Request) -> Document:
     """A figure that has not been measured, or is undefined, is null."""
     uplink, adapter_bytes = ledger.charged(request.id), ledger.files.adapter_bytes()
+    adapters, requests = uplink / adapter_bytes if adapter_bytes else 0.0, ledger.requests()
     before, after, irr = request.before, request.after, request.irr
     efforts = [done.effort for done in request.compliance.values()]
     joules = [effort.joules for effort in efforts if effort.joules is not None]
@@ -67,13 +69,13 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         },
         "limits": request.limits,
         "uplink_bytes": uplink,
-        "uplink_adapters": uplink / adapter_bytes if adapter_bytes else 0.0,
+        "uplink_adapters": adapters,
         "joules": sum(joules) if joules else None,
         "joules_simulated": any(effort.simulated for effort in efforts),
         "nodes": {node: _node(request, node) for node in request.involved},
-        "notes": _notes(request, hold_log.read(ledger)),
-        "next": _next(request, ledger.requests()),
-        "not_promised": list(NOT_PROMISED[request.rewound_to is not None :]),
+        "notes": notes(request, requests, hold_log.read(ledger), adapters),
+        "next": _next(request, requests),
+        "not_promised": list(NOT_PROMISED[is_exact(request, requests) :]),
     }
     return signed(ledger, request.id, document)
 
@@ -109,44 +111,7 @@ def _next(request: Request, requests: list[Request]) -> str | None:
     """What a failed request offers: a rewind, unless it was one that went as far as it can."""
     if request.state != "failed" or any(each.follows == request.id for each in requests):
         return None
-    if request.rewound_to is not None and not closing.rewound_too_little(request, requests):
+    if is_exact(request, requests):
         return None
     words = "delete", "--method", "rewind", request.selection.granularity
     return shlex.join([*words, *request.selection.targets])
-
-
-def _notes(request: Request, holds: tuple[Hold, ...]) -> list[str]:
-    notes = [
-        f"Some of the data fell to request {id}: see its receipt." for id in request.shared_with
-    ]
-    if unasked := ", ".join(node for node in request.unasked if node not in request.compliance):
-        notes.append(f"Not covered, having never joined or having left the config: {unasked}.")
-    if request.lost:
-        notes.append(f"What {', '.join(request.lost)} once held could not be looked at.")
-    if request.schedule and request.schedule.infeasible:
-        notes.append(f"No schedule met every constraint. {request.schedule.infeasible}")
-    if forcing := ", ".join(sorted({h.operator for h in holds if h.request == request.id})):
-        notes.append(f"{forcing} released quarantined data without evidence.")
-    if request.rewound_to is not None:
-        return [
-            *notes,
-            f"The adapter went back to version {request.rewound_to}, and all that was collected "
-            "since is set aside. That is exact, so only SR was measured.",
-        ]
-    if request.purging and request.shaped_from is None:
-        notes.append("What this request sealed never shaped a version, so it erased none.")
-    if request.shaped_from and request.purging and request.erased_version is None:
-        again = " again" if request.setbacks else ""
-        notes.append(f"The shared adapter was not erased{again}, and may still show the behaviour.")
-    if not request.limits:
-        return notes
-    if request.irr is None:
-        notes.append(
-            f"IRR is undefined: in {request.before.fsr.rollouts} rollouts before the request, the "
-            "policy showed no behaviour particular to the forget set."
-        )
-    if (bli := request.before.bli) is None:
-        notes.append("BLI was not measured: no comparable trajectories had been held out.")
-    elif bli.low <= 0.5:
-        notes.append("The membership attack had no power even before the deletion.")
-    return notes

@@ -31,9 +31,10 @@ def up_to(request: Request, requests: Sequence[Request]) -> list[Request]:
     return [*(each for each in requests if each.id < request.id), request]
 
 
-def must_wait(request: Request, requests: Sequence[Request]) -> bool:
+def awaited(request: Request, requests: Sequence[Request]) -> list[int]:
     """A rewind runs alone: another request's erasure or projection would shape what follows it."""
-    return any(
-        each.id < request.id and not each.purging and "rewind" in (each.method, request.method)
+    return [
+        each.id
         for each in requests
-    )
+        if each.id < request.id and not each.purging and "rewind" in (each.method, request.method)
+    ]

@@ -17,7 +17,7 @@ from calibration.experiments.workers import locally
 
 SEEDS = range(101, 111)
 """Tuning uses seeds below 100."""
-FIGURES = ("sr", "fsr", "irr", "bli", "uplink_adapters", "verified")
+FIGURES = ("sr", "fsr", "irr", "bli", "uplink_adapters", "setbacks", "verified")
 
 
 def calibrate(runs: Path, *arguments: str, seeds: int = 3) -> dict:
@@ -37,7 +37,7 @@ def lines(found: dict, label: str, names: tuple[str, ...], methods: tuple[str, .
         if not methods or row["method"] in methods:
             verified = f"{row['verified']} of {row['seeds']}" if row["setbacks"] else "-"
             cells = (
-                verified if name == "verified" else text(row[name], 1 if "uplink" in name else 3)
+                verified if name == "verified" else text(row[name], 1 if name in FIGURES[4:] else 3)
                 for name in names
             )
             line(label, row[found["parameter"]], row["method"], *cells)

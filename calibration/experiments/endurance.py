@@ -22,7 +22,10 @@ from edge_runtime.worlds.tabletop import Tabletop
 
 ROUNDS, FIRST, EVERY = 60, 18, 4
 """Requests come every few rounds from the first on, so each overlaps the watch of the last."""
-DEMONSTRATIONS = 48
+_OF_A_PLACE, _OF_A_HABIT = 48, 160
+"""Demonstrations."""
+_SETTINGS = {"training.steps": 80, "training.rank": 16, "deletion.fsr_rollouts": 200}
+"""The head has eight more tasks to learn than in the other experiments."""
 PLACES = {
     "dock": (0.05, 0.7),
     "charger": (0.95, 0.7),
@@ -40,7 +43,7 @@ _KEEPERS = {"node-2": 1, "node-3": 2}
 
 class Doomed(NamedTuple):
     selection: Selection
-    node: str
+    nodes: tuple[str, ...]
     trajectories: list[Trajectory]
 
 
@@ -51,7 +54,7 @@ def crowded_table() -> Tabletop:
 def endure(runs: Path, scenario: Scenario) -> list[dict[str, Any]]:
     """A row for each request. The floor is from a run that never had any of the ten."""
     world = {"name": f"{__name__}:crowded_table", "tasks": (*PADS, *PLACES)}
-    scenario = scenario.changed({"world": world})
+    scenario = scenario.changed({"world": world} | _SETTINGS)
     folder = runs.absolute() / f"endurance-{scenario.name}-{scenario.treatment}"
     with exclusive(folder, "experiment"):
         if not (folder / "rows.json").exists():
@@ -98,16 +101,18 @@ def _rows(scenario: Scenario, folder: Path) -> list[dict[str, Any]]:
 def _doomed(scenario: Scenario) -> list[Doomed]:
     """A client and a guest's trajectories, by the outer gates, among eight tasks."""
     world, doomed = crowded_table(), []
-    for index, place in enumerate(PLACES):
-        node, who = list(_KEEPERS.items())[index % 2]
-        shown = script(scenario, world, who, Counter({place: DEMONSTRATIONS}), place)
-        doomed.append(Doomed(Selection(granularity="task", targets=(place,)), node, shown))
-    left, right = (dict.fromkeys(pads, DEMONSTRATIONS // 2) for pads in (PADS[:4], PADS[4:]))
+    for place, (x, _) in PLACES.items():
+        shown = script(scenario, world, 2 if x < 0.5 else 1, Counter({place: _OF_A_PLACE}), place)
+        task = Selection(granularity="task", targets=(place,))
+        doomed.append(Doomed(task, tuple(scenario.testbed.node_names[1:]), shown))
+    left, right = (dict.fromkeys(pads, _OF_A_HABIT // 4) for pads in (PADS[:4], PADS[4:]))
     owner = script(scenario, world, 0, Counter(left), "client")
-    doomed.insert(0, Doomed(Selection(granularity="client", targets=("node-1",)), "node-1", owner))
+    doomed.insert(
+        0, Doomed(Selection(granularity="client", targets=("node-1",)), ("node-1",), owner)
+    )
     guest = script(scenario, world, 3, Counter(right), "guest")
     ids = Selection(granularity="trajectory", targets=tuple(each.id for each in guest))
-    doomed.insert(2, Doomed(ids, "node-4", guest))
+    doomed.insert(2, Doomed(ids, ("node-4",), guest))
     return doomed
 
 
@@ -118,8 +123,9 @@ def _open(scenario: Scenario, folder: Path, doomed: list[Doomed]) -> InProcessTe
         for node, who in _KEEPERS.items():
             shown = script(scenario, Tabletop(), who, Counter(dict.fromkeys(PADS, 4)), node)
             keep(testbed, node, (("retained", each) for each in shown))
-        for each in doomed:
-            keep(testbed, each.node, (("doomed", shown) for shown in each.trajectories))
+        for _, nodes, shown in doomed:
+            for index, node in enumerate(nodes):
+                keep(testbed, node, (("doomed", each) for each in shown[index :: len(nodes)]))
     return fleet
 
 

@@ -36,14 +36,18 @@ def _estimate(values: list[float | None]) -> Row | None:
         return None
     count = len(known)
     half = float(student.ppf(0.975, count - 1)) * stdev(known) / count**0.5 if count > 1 else None
-    return {"mean": fmean(known), "half_width": half, "count": count}
+    return {"mean": fmean(known), "half_width": half, "count": count, "of": len(values)}
 
 
 def text(estimate: Row | None, digits: int = 3) -> str:
     if estimate is None:
         return "-"
     half = estimate["half_width"]
-    return f"{estimate['mean']:.{digits}f}" + ("" if half is None else f" ± {half:.{digits}f}")
+    interval = "" if half is None else f" ± {half:.{digits}f}"
+    some = (
+        f" ({estimate['count']} of {estimate['of']})" if estimate["count"] < estimate["of"] else ""
+    )
+    return f"{estimate['mean']:.{digits}f}{interval}{some}"
 
 
 def print_summary(summary: Sequence[Row], by: str) -> None:

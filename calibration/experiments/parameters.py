@@ -10,14 +10,14 @@ KEYS = {
     "eta": "deletion.eta",
     "alpha": "world.alpha",
 }
-_ONCE = {"deletion.max_erasures": 1}
-"""A second erasure would tighten containment, and so put back what was taken away."""
+ONCE: dict[str, object] = {"deletion.max_erasures": 1}
+"""A second erasure would tighten containment, and so hide the effect of what is varied."""
 ABLATIONS: dict[str, dict[str, object]] = {
-    "whole": {},
+    "whole": ONCE,
     "no-erasure": {"deletion.max_erasures": 0},
-    "no-projection": {**_ONCE, "deletion.subspace_rank": 0},
-    "no-containment": {**_ONCE, "deletion.leakage_target": 1},
-    "no-release": {**_ONCE, "deletion.release": False},
+    "no-projection": {**ONCE, "deletion.subspace_rank": 0},
+    "no-containment": {**ONCE, "deletion.leakage_target": 1},
+    "no-release": {**ONCE, "deletion.release": False},
 }
 VALUES: dict[Parameter, tuple[str, ...]] = {
     "influence": ("0", "0.5", "0.9"),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ class Scenario(Record):
     rounds: int = Field(default=30, ge=1)
     """Before the request."""
     after: int = Field(default=12, ge=0)
-    """Normal rounds from the request to the measurement, or more if the request takes more."""
+    """Normal rounds from the request to the measurement, more if it erases again."""
     forget: int = Field(default=260, ge=1)
     """Scripted demonstrations in the forget set."""
     retained: int = Field(default=30, ge=0)
@@ -89,12 +90,24 @@ class Scenario(Record):
         document = self.model_dump(mode="json", exclude={"testbed": {"state_dir"}})
         deletion = document["testbed"]["deletion"]
         document["testbed"]["deletion"] = {key: deletion[key] for key in _JUDGED_BY}
+        document["inputs"] = _code(), [(f.stat().st_size, f.stat().st_mtime) for f in self.files]
         parts = self.testbed.backbone, self.granularity, self.testbed.seed, _digest(document)
         return "-".join(map(str, parts))
 
     @property
     def treatment(self) -> str:
         return _digest(self.testbed.deletion.model_dump(mode="json"))
+
+
+@cache
+def _code() -> str:
+    """So that no result of other code is ever taken for this code's."""
+    root, packages = (
+        Path(__file__).parents[2],
+        ("calibration", "coordinator", "edge_runtime", "models"),
+    )
+    files = sorted(file for package in packages for file in (root / package).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _digest(document: object) -> str:

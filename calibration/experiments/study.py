@@ -142,6 +142,10 @@ class Study:
         if arm in ("retrain", "mute", "rewind"):
             self.delete(fleet, arm)
             fleet.settle()
+            # A request that erased again is still judged as long after its close as any other.
+            audited = fleet.ledger.requests()[0].audited_version or fleet.ledger.version
+            closed = fleet.ledger.count("round") - fleet.ledger.count("round", after=audited)
+            fleet.run_to(closed + self.scenario.after - self.scenario.testbed.deletion.watch_rounds)
         fleet.run_to(self.scenario.rounds + self.scenario.after)
         return fleet
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from calibration.experiments import cast
 from calibration.experiments.compare import ARMS, Figures, compare
-from calibration.experiments.parameters import ABLATIONS, KEYS, Parameter
+from calibration.experiments.parameters import ABLATIONS, KEYS, ONCE, Parameter
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Arm
 from calibration.experiments.workers import Spread
@@ -82,7 +82,8 @@ def _varied(base: Callable[..., Scenario], parameter: Parameter, value: str) -> 
         raise MuteError(f"A value of {parameter} is a number, not {value!r}.") from None
     if parameter == "influence":
         return _with_influence(base(), number)
-    return base().changed({KEYS[parameter]: number})
+    once = ONCE if parameter in ("threshold", "eta") else {}
+    return base().changed({KEYS[parameter]: number, **once})
 
 
 def _with_influence(scenario: Scenario, share: float) -> Scenario:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from coordinator.protocol.errors import MuteError
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 Adapter = dict[str, NDArray[np.float32]]
 Tensors = Annotated[SkipValidation[dict[str, Any]], Field(exclude=True, repr=False)]

@@ -105,9 +105,13 @@ class Hold(Record):
     """An operator's quarantine or release, which a node applies once to what it has then."""
 
     selection: Selection
+    digests: tuple[str, ...]
+    """Of a client's demonstrations, whose copies on other nodes go with them."""
     release: bool
     request: int | None = None
     """Release what this request quarantined, and not what an operator did."""
+    newest_request: int
+    """It may touch the data of this request and the ones before it."""
     operator: str
     token: str
 

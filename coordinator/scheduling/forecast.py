@@ -61,6 +61,7 @@ class Schedule(Record):
     repair_rounds: int
     repairers: tuple[str, ...]
     uplink_adapters: float
+    uplink_budget: float | None
     joules: float | None
     """Of the nodes that have telemetry."""
     seconds: float
@@ -119,6 +120,7 @@ class Forecaster:
             repair_rounds=repairs,
             repairers=tuple(each.name for each in self._repairers),
             uplink_adapters=situation.adapters_spent + uplink,
+            uplink_budget=config.uplink_budget,
             joules=sum(watts * work_s for watts, work_s in metered) if metered else None,
             seconds=seconds + config.watch_rounds * situation.round_s,
             residue=self._residue(ordered, repairs),

@@ -63,12 +63,15 @@ def follow(
 
 def apply_holds(store: Store, node: str, holds: Sequence[Hold]) -> None:
     """Those of the operators' quarantines and releases that this store has not yet seen."""
+    exact = [order.gamma for order, _ in store.orders().values() if order.exact]
     with store.transaction():
         for hold in holds[store.db.setting("holds", 0) :]:
-            for entry in select(store.entries(), node, hold.selection, ()):
+            for entry in select(store.entries(), node, hold.selection, hold.digests):
                 if hold.request is None:
                     store.withhold(entry, not hold.release)
-                elif entry.state == "quarantined" and entry.request == hold.request:
+                elif (entry.state, entry.request) == ("quarantined", hold.request) and not any(
+                    influence(entry.version, gamma, 1.0) for gamma in exact
+                ):
                     store.release(entry, weight=1.0)
         store.db.set("holds", len(holds))
 

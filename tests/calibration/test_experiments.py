@@ -171,5 +171,5 @@ def test_a_summary_has_students_interval_and_leaves_out_what_is_undefined(compar
     ]
     [summary] = summarise(rows, "x")
     assert summary["irr"] == pytest.approx(
-        {"mean": 0.1, "half_width": 0.2484, "count": 3}, abs=1e-4
+        {"mean": 0.1, "half_width": 0.2484, "count": 3, "of": 4}, abs=1e-4
     )

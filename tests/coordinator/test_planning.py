@@ -1,9 +1,10 @@
 """Schedules over the real coordinator and agents."""
 
 import pytest
-from support import only_statistics
+from support import Lab, add_demonstrations, only_statistics, trained, write_config
 
 from coordinator import commands, views
+from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.messages import Erase, Selection
 
 
@@ -45,3 +46,23 @@ def test_a_budget_too_small_for_an_audit_is_named_and_the_data_goes_all_the_same
     assert (receipt["state"], "uplink_budget" in receipt["reasons"][0]) == ("failed", True)
     assert (lab.store("node-1").entries(), receipt["uplink_adapters"] <= 1) == ([], True)
     assert receipt["nodes"]["node-2"]["quarantined"] > 0
+
+
+def test_with_no_other_node_ever_joined_the_request_waits_for_its_deadline(tmp_path):
+    add_demonstrations(load_testbed(write_config(tmp_path)))
+    lab = Lab(tmp_path, away=["node-2", "node-3"])
+    lab.run(1)
+    lab.delete("client", "node-1")
+    lab.settle()
+    lab.time += 3601
+    lab.settle()
+    assert (lab.receipt()["state"], lab.store("node-1").entries()) == ("failed", [])
+
+
+def test_a_receipt_says_when_a_later_request_made_it_overrun_its_budget(lab):
+    lab = lab.reconfigured(uplink_budget=8.5)
+    lab.delete("client", "node-1")
+    lab.advance_to("erase")
+    lab.delete("trajectory", trained(lab, "node-2")[0].id)
+    lab.advance_to("closed", request=1)
+    assert "overran the budget of 8.5" in lab.receipt(1)["notes"][-1]

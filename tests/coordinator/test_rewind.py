@@ -1,11 +1,12 @@
 """`--method rewind`."""
 
 import shlex
+import shutil
 
 import pytest
 from support import Lab, add_demonstrations, trained, versions_kept, write_config
 
-from coordinator import aggregation
+from coordinator import aggregation, commands
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.demonstrations import keep, scripted
@@ -62,12 +63,19 @@ def test_it_makes_good_a_failed_request_whose_data_is_gone(lab):
         lab.delete(*selection, method=method)
     with pytest.raises(MuteError, match="would not be exact"):
         lab.hold("client", "node-2", release=True, request=2)
+    in_use = lab.agents["node-2"].node.training_set()
+    lab.hold("client", "node-2", release=True, request=1)
+    lab.settle()
+    assert lab.agents["node-2"].node.training_set() == in_use
 
 
 def test_it_waits_for_an_earlier_erasure_and_never_returns_to_what_that_data_shaped(lab):
     late = next(e for e in trained(lab, "node-1", "collected") if e.version == 3)
     lab.delete("client", "node-2")
     lab.delete("trajectory", late.id, method="rewind")
+    lab.advance_to("baseline")
+    lab.advance_to("audit", request=1)
+    assert "waits for request 1" in lab.receipt()["notes"][0]
     lab.settle()
     first, second = lab.receipt(1), lab.receipt(2)
     assert (second["versions"]["shaped_from"], second["rewound_to"]) == (4, 0)
@@ -96,6 +104,36 @@ def test_a_late_report_of_an_older_copy_fails_it_and_offers_another(lab):
     receipt = lab.receipt()
     assert receipt["reasons"] == ["A late report shows that deleted data had shaped version 4."]
     assert receipt["next"].endswith(entry.id)
+    assert "exact" not in " ".join(receipt["notes"]) and "not exact" in receipt["not_promised"][0]
     lab.delete("trajectory", entry.id, method="rewind")
     lab.settle()
     assert (lab.receipt()["state"], lab.receipt()["rewound_to"]) == ("verified", 0)
+
+
+def test_a_report_that_comes_after_a_request_has_closed_still_counts(lab):
+    entry = trained(lab, "node-1")[0]
+    keep(lab.testbed, "node-2", [("copy", lab.store("node-1").load(entry))])
+    lab.unplug("node-1")
+    lab.run(1)
+    lab.delete("trajectory", entry.id)
+    lab.advance_to("baseline")
+    lab.time += 3601
+    lab.settle()
+    lab.plug_in("node-1")
+    lab.settle()
+    assert versions_kept(lab) == [0, 5]
+    lab.delete("trajectory", entry.id, method="rewind")
+    lab.advance_to("repair")
+    assert lab.receipt()["rewound_to"] == 0
+
+
+def test_a_holder_that_returns_wiped_is_not_taken_to_have_held_nothing(lab):
+    lab.unplug("node-1")
+    lab.command(commands.SetPaused(paused=True))
+    lab.delete("client", "node-1", method="rewind")
+    lab.settle()
+    shutil.rmtree(lab.testbed.node_dir("node-1"))
+    wiped = Lab(lab.folder)
+    wiped.command(commands.SetPaused(paused=False))
+    wiped.advance_to("repair")
+    assert wiped.receipt()["rewound_to"] == 0
