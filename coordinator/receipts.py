@@ -52,8 +52,8 @@ def receipt(ledger: Ledger, request: Request) -> Document:
             "before": before.fsr.rate,
             "after": after.fsr.rate,
             "floor": request.floor.fsr.rate,
-            "relearned": request.relearned.fsr.rate,
         },
+        "fsr_relearned": request.relearned.fsr.rate,
         "canaries": [
             {"version": version, **tally.model_dump()}
             for version, tally in request.canaries.items()
@@ -61,6 +61,7 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         "setbacks": request.setbacks,
         "plan": request.schedule.model_dump(mode="json") if request.schedule else None,
         "bli": {"before": bli_document(before), "after": bli_document(after)},
+        "bli_detectable": detectable(after.attacks),
         "irr": irr.value if irr else None,
         "irr_interval": {"low": irr.low, "high": irr.high} if irr else None,
         "rollouts": {
@@ -81,15 +82,13 @@ def receipt(ledger: Ledger, request: Request) -> Document:
 
 
 def bli_document(measurement: Measurement) -> Document:
-    bli = measurement.bli
-    attacks = [each.attack for each in measurement.findings.values() if each.attack]
+    bli, attacks = measurement.bli, measurement.attacks
     return {
         "auc": bli.value if bli else None,
         "low": bli.low if bli else None,
         "high": bli.high if bli else None,
         "members": sum(attack.members for attack in attacks),
         "non_members": sum(attack.non_members for attack in attacks),
-        "detectable": detectable(attacks),
     }
 
 

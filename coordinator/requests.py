@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from coordinator.protocol.messages import Compliance, Findings, Order, Selection, Tally
+from coordinator.protocol.messages import Attack, Compliance, Findings, Order, Selection, Tally
 from coordinator.scheduling.forecast import Schedule
 from coordinator.statistics import Estimate, leakage, total
 
@@ -28,8 +28,12 @@ class Measurement(BaseModel):
         return total(each.fsr for each in self.findings.values())
 
     @property
+    def attacks(self) -> list[Attack]:
+        return [each.attack for each in self.findings.values() if each.attack]
+
+    @property
     def bli(self) -> Estimate | None:
-        return leakage([each.attack for each in self.findings.values() if each.attack])
+        return leakage(self.attacks)
 
 
 class Request(BaseModel):

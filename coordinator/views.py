@@ -164,7 +164,7 @@ def receipt(document: Document) -> None:
         [
             ["SR   success on retained tasks", sr["before"], sr["after"], ""],
             ["FSR  the deleted behaviour", fsr["before"], fsr["after"], fsr["floor"]],
-            ["FSR  after relearning", "", fsr["relearned"], ""],
+            ["FSR  after relearning", "", document["fsr_relearned"], ""],
             ["IRR  share that came back", "", irr, ""],
             ["BLI  membership attack", _bli(bli["before"]), _bli(bli["after"]), ""],
         ],
@@ -180,7 +180,7 @@ def receipt(document: Document) -> None:
         unmetered = ", ".join(name for name, node in nodes if node["joules"] is None)
         left_out = f", not counting {unmetered}" if unmetered else ""
         print(f"Energy: {document['joules']:.0f} J{label}{left_out}.")
-    if (reach := bli["after"]["detectable"]) is not None:
+    if (reach := document["bli_detectable"]) is not None:
         print(f"Four times in five, BLI would show a leak {reach:.2f} beyond its margin.")
     for note in document["notes"]:
         print(note)

@@ -44,9 +44,8 @@ def text(estimate: Row | None, digits: int = 3) -> str:
         return "-"
     half = estimate["half_width"]
     interval = "" if half is None else f" ± {half:.{digits}f}"
-    some = (
-        f" ({estimate['count']} of {estimate['of']})" if estimate["count"] < estimate["of"] else ""
-    )
+    count, seeds = estimate["count"], estimate["of"]
+    some = f" ({count} of {seeds})" if count < seeds else ""
     return f"{estimate['mean']:.{digits}f}{interval}{some}"
 
 

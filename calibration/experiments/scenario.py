@@ -102,10 +102,8 @@ class Scenario(Record):
 @cache
 def _code() -> str:
     """So that no result of other code is ever taken for this code's."""
-    root, packages = (
-        Path(__file__).parents[2],
-        ("calibration", "coordinator", "edge_runtime", "models"),
-    )
+    root = Path(__file__).parents[2]
+    packages = "calibration", "coordinator", "edge_runtime", "models"
     files = sorted(file for package in packages for file in (root / package).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 

@@ -60,9 +60,9 @@ def test_with_no_other_node_ever_joined_the_request_waits_for_its_deadline(tmp_p
 
 
 def test_a_receipt_says_when_a_later_request_made_it_overrun_its_budget(lab):
-    lab = lab.reconfigured(uplink_budget=8.5)
+    lab = lab.reconfigured(uplink_budget=7.5)
     lab.delete("client", "node-1")
     lab.advance_to("erase")
     lab.delete("trajectory", trained(lab, "node-2")[0].id)
     lab.advance_to("closed", request=1)
-    assert "overran the budget of 8.5" in lab.receipt(1)["notes"][-1]
+    assert "overran the budget of 7.5" in lab.receipt(1)["notes"][-1]

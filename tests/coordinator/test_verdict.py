@@ -1,10 +1,12 @@
+from statistics import NormalDist
+
 import numpy as np
 import pytest
 
 from coordinator.protocol.config import Deletion
 from coordinator.protocol.messages import Attack, Findings, Tally
 from coordinator.requests import Measurement
-from coordinator.statistics import leakage, regeneration
+from coordinator.statistics import detectable, leakage, regeneration
 from coordinator.verdict import objections
 from edge_runtime.unlearning.audit import area_under_curve
 
@@ -78,3 +80,11 @@ def test_a_behaviour_that_appears_only_afterwards_fails():
     assert objections(measured(0.05), measured(0.05), measured(0.06), Deletion()) == []
     [reason] = objections(measured(0.05), measured(0.05), measured(0.4), Deletion())
     assert "FSR rose" in reason
+
+
+def test_the_stated_power_is_the_chance_of_catching_a_leak_of_that_size():
+    rng, attack = np.random.default_rng(0), Attack(auc=0.5, members=200, non_members=200)
+    shift = 2**0.5 * NormalDist().inv_cdf(0.5 + detectable([attack]))
+    aucs = [(rng.normal(shift, size=(200, 1)) > rng.normal(size=200)).mean() for _ in range(500)]
+    caught = [leakage([attack.model_copy(update={"auc": auc})]).low > 0.5 for auc in aucs]
+    assert np.mean(caught) == pytest.approx(0.8, abs=0.05)

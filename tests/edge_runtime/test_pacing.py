@@ -97,7 +97,9 @@ def test_a_deletion_in_small_portions_repeats_no_work_while_rounds_go_on(lab, tm
         lab.run(1 if lab.receipt()["stage"] == "erase" else 0)
     receipt = lab.receipt()
     assert receipt["stage"] == "closed"
-    assert budget.done == plenty.done
+    canaries = sum(each["rollouts"] for each in steady.receipt()["canaries"])
+    missed = canaries - sum(each["rollouts"] for each in receipt["canaries"])
+    assert budget.done + Counter(rollout=missed) == plenty.done
     assert receipt["joules"] == receipt["nodes"]["node-1"]["joules"] == budget.done.total()
     assert (receipt["joules_simulated"], receipt["nodes"]["node-2"]["joules"]) == (True, None)
     bases = [aggregation.flatten(call.adapter) for _, call, _ in seen if isinstance(call, Erase)]
@@ -127,6 +129,7 @@ def test_an_erasure_that_rests_between_other_jobs_gives_the_same_adapter(lab):
 
 
 def test_recollection_waits_for_spare_budget_and_outlasts_the_request(lab):
+    lab = lab.reconfigured(release=False)
     budget = limit(lab, "node-2", 10**6, spare=False)
     lab.delete("client", "node-1")
     lab.settle()

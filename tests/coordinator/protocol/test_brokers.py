@@ -131,7 +131,7 @@ def test_identity_comes_from_the_topic_and_testbeds_do_not_mix(join):
 def test_malformed_messages_do_not_stop_an_endpoint(join):
     join(COORDINATOR)
     node = join(NODE)
-    foreign = [b"", b"\xff\xfe", b"[]\n", b'{"v":2}\n', b'{"v":1,"kind":"Nope","body":{}}\n']
+    foreign = [b"", b"\xff\xfe", b"[]\n", b'{"v":1}\n', b'{"v":2,"kind":"Nope","body":{}}\n']
     framed = [Sender(str(index), "call", data).due(0)[0] for index, data in enumerate(foreign)]
     for payload in foreign + framed:
         node.link.publish("mute/lab/node/node-1/up", payload)
