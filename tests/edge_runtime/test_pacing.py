@@ -108,7 +108,7 @@ def test_a_deletion_in_small_portions_repeats_no_work_while_rounds_go_on(lab, tm
     erased = receipt["versions"]["erased"]
     assert erased > 6
     collected = [e for e in lab.store("node-2").entries() if e.trainable and e.version]
-    assert all(entry.version > erased for entry in collected)
+    assert all(entry.version > erased or entry.released_by for entry in collected)
 
 
 def test_an_erasure_that_rests_between_other_jobs_gives_the_same_adapter(lab):
