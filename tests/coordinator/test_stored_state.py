@@ -13,6 +13,7 @@ from coordinator.ledger_check import check_ledger
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Arrival
 from coordinator.signing import signed
+from coordinator.verification import verify
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-format-*.tar.xz"))
 
@@ -39,6 +40,13 @@ def test_it_opens_whole_means_the_same_and_goes_on(archive, tmp_path):
     assert only_statistics(lab.receipt(2))
     place = signed(lab.ledger, 2, {})["ledger"]
     assert check_ledger(lab.testbed.coordinator_dir, 2, place)["requests"] == 2
+
+
+def test_a_receipt_signed_under_format_2_still_verifies_and_a_quarantine_holds(tmp_path, capsys):
+    shutil.unpack_archive(FIXTURES[0].with_name("state-format-2.tar.xz"), tmp_path)
+    verify(tmp_path / "receipt.json", tmp_path / "public-key.pem", as_json=True)
+    assert json.loads(capsys.readouterr().out)["checked"] == ["signature"]
+    assert sum(entry.withheld for entry in Lab(tmp_path).store("node-1").entries()) == 1
 
 
 @pytest.fixture
