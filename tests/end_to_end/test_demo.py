@@ -55,7 +55,8 @@ def test_the_demo_resumes_and_its_deletion_verifies(interrupted, tmp_path):
     receipt = json.loads(done.stdout)
     assert "node-4 (simulated) defers" in done.stderr
     tight = receipt["nodes"]["node-4"]
-    assert tight["recollected"] == tight["quarantined"] > 0
+    assert (tight["owed"], tight["recollected"] > 0) == (0, True)
+    assert tight["recollected"] + tight["released"] >= tight["quarantined"]
     assert (receipt["joules"] > 0, receipt["joules_simulated"]) == (True, True)
     assert (receipt["state"], receipt["granularity"]) == ("verified", "client")
     assert receipt["fsr"]["before"] >= 0.25

@@ -1,5 +1,6 @@
 """`mute up` and the shell, as real processes on each broker, with every topic overheard."""
 
+import json
 import signal
 
 import psutil
@@ -70,10 +71,12 @@ def test_a_deletion_from_the_shell(config, up):
         assert (declined.returncode, "Nothing was deleted" in declined.stderr) == (1, True)
     assert mute("requests") == {"requests": []}
 
-    script = "pause\ndelete client node-1\ny\naudit\nresume\nreceipt --wait\nstatus\n"
+    script = "quarantine task red\nrelease task red\n"
+    script += "pause\ndelete client node-1\ny\naudit\nresume\nreceipt --wait\nstatus\n"
     shell = cli("mute", "shell", "-c", config, input=script)
     assert shell.returncode == 0, shell.stderr
     assert "Request 1: FSR" in shell.stdout
+    assert ("are quarantined" in shell.stdout, "Predicted:" in shell.stderr) == (True, True)
     receipt = mute("receipt", 1)
     assert receipt["stage"] == "closed"
     assert [node["confirmed"] for node in receipt["nodes"].values()] == [True, True]
@@ -94,3 +97,5 @@ def test_a_deletion_from_the_shell(config, up):
     up.wait()
     wait_until(lambda: not alive(children), seconds=20)
     assert mute("receipt") == receipt
+    (saved := config.with_name("receipt.json")).write_text(json.dumps(receipt))
+    assert mute("verify", saved)["checked"] == ["signature", "ledger"]
