@@ -139,6 +139,10 @@ class Study:
 
     def _treated(self, arm: Arm) -> InProcessTestbed:
         fleet = self.branch(self._folder(arm).name)
+        if any(request.stage != "closed" for request in fleet.ledger.requests()):
+            # The job that was cut off would be sent again, and its uplink counted twice.
+            shutil.rmtree(self._folder(arm))
+            fleet = self.branch(self._folder(arm).name)
         if arm in ("retrain", "mute", "rewind"):
             self.delete(fleet, arm)
             fleet.settle()

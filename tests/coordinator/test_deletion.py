@@ -21,6 +21,7 @@ def traces_of(lab, node, entries):
 
 
 def test_a_client_deletion_from_seal_to_receipt(lab):
+    lab = lab.reconfigured(release=False)
     doomed = lab.store("node-1").entries()
     needles = traces_of(lab, "node-1", doomed)
     needles += [entry.seed.to_bytes(6, "big") for entry in doomed if entry.seed > 2**31]
@@ -270,3 +271,17 @@ def test_a_coordinator_that_restarts_after_every_step_gives_the_same_result(lab,
     assert figures(lab.receipt()) | uplink == figures(steady.receipt()) | uplink
     ours, theirs = (aggregation.flatten(each.ledger.files.version(8)) for each in (lab, steady))
     assert (ours == theirs).all()
+
+
+def test_what_the_evidence_releases_is_trained_on_before_the_audit(lab):
+    seen = lab.spy()
+    lab.delete("client", "node-1")
+    lab.settle()
+    released = 0
+    for node in "node-2", "node-3":
+        back = [entry for entry in lab.store(node).entries() if entry.released_by]
+        last = [reply for who, call, reply in seen if who == node and isinstance(call, Train)][-1]
+        assert {cohort for cohort in last.counts.cohorts if cohort < 5} == {e.version for e in back}
+        assert lab.receipt()["nodes"][node]["released"] == len(back)
+        released += len(back)
+    assert released
