@@ -10,6 +10,7 @@ from coordinator.protocol.messages import (
     Canaries,
     Evaluate,
     Findings,
+    Job,
     Relearn,
     Tally,
     TrainReference,
@@ -30,11 +31,9 @@ def success_rate(fleet: Fleet, adapter: Adapter, request: int | None = None) -> 
 
 def probe(fleet: Fleet, request: Request, adapter: Adapter, into: Measurement) -> bool:
     """Add FSR and BLI from the holders that have not given theirs. Whether all now have."""
-    missing = set(request.holders) - into.findings.keys()
     job = Audit(epoch=fleet.epoch, request=request.id, adapter=adapter)
-    asked = [node for node in fleet.ready() if node in missing]
-    into.findings |= fleet.ask(dict.fromkeys(asked, job), Findings)
-    return missing <= into.findings.keys()
+    into.findings |= fleet.ask(_for_the_unheard(fleet, request, into, job), Findings)
+    return not _unheard(request, into)
 
 
 def measure(fleet: Fleet, request: Request, adapter: Adapter, into: Measurement) -> bool:
@@ -49,14 +48,21 @@ def sample(
     fleet: Fleet, request: Request, adapter: Adapter, version: int, rollouts: int, into: Measurement
 ) -> bool:
     """As `probe`, for FSR alone, and with starts that `version` decides."""
-    missing = set(request.holders) - into.findings.keys()
     job = Canaries(
         epoch=fleet.epoch, request=request.id, version=version, adapter=adapter, rollouts=rollouts
     )
-    asked = [node for node in fleet.ready() if node in missing]
-    for node, tally in fleet.ask(dict.fromkeys(asked, job), Tally).items():
+    for node, tally in fleet.ask(_for_the_unheard(fleet, request, into, job), Tally).items():
         into.findings[node] = Findings(fsr=tally, attack=None)
-    return missing <= into.findings.keys()
+    return not _unheard(request, into)
+
+
+def _unheard(request: Request, into: Measurement) -> set[str]:
+    return set(request.holders) - into.findings.keys()
+
+
+def _for_the_unheard(fleet: Fleet, request: Request, into: Measurement, job: Job) -> dict[str, Job]:
+    missing = _unheard(request, into)
+    return {node: job for node in fleet.ready() if node in missing}
 
 
 def relearn(fleet: Fleet, request: Request, adapter: Adapter) -> bool:

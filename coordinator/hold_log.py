@@ -15,6 +15,7 @@ def read(ledger: Ledger) -> tuple[Hold, ...]:
 def add(ledger: Ledger, hold: Hold) -> None:
     """Once for a token. The epoch rises, so a round that is under way is not merged."""
     with ledger.db.transaction():
-        if hold.token not in (each.token for each in read(ledger)):
-            ledger.db.set("holds", _HOLDS.dump_json((*read(ledger), hold)).decode())
+        earlier = read(ledger)
+        if hold.token not in (each.token for each in earlier):
+            ledger.db.set("holds", _HOLDS.dump_json((*earlier, hold)).decode())
             ledger.db.set("epoch", ledger.epoch + 1)

@@ -161,3 +161,8 @@ class Ledger:
 
     def charged(self, request: int) -> int:
         return int(self.db.rows("SELECT uplink_bytes FROM requests WHERE id = ?", request)[0][0])
+
+    def charged_adapters(self, request: int) -> float:
+        """`charged`, in adapters. 0 while there is none to measure by."""
+        size = self.files.adapter_bytes()
+        return self.charged(request) / size if size else 0.0

@@ -20,10 +20,10 @@ def preview(
     ledger, config = fleet.ledger, fleet.testbed.deletion
     arrivals = {node: each.arrivals for node, each in holdings.items()}
     gamma = replay(ledger.steps(), arrivals, ledger.version, config.eta)
-    members = _members(fleet, selection, arrivals, gamma, holdings)
+    beta, round_s = ledger.pace() or (0.0, 0.0)
+    members = _members(fleet, selection, arrivals, gamma, holdings, round_s)
     if not any(gamma) or not any(each.trains for each in members):
         return None
-    beta, round_s = ledger.pace() or (0.0, 0.0)
     training = fleet.testbed.training
     found = schedule(Situation(members, config, training, beta, round_s, config.deadline))
     rounds = found.repair_rounds + config.watch_rounds
@@ -42,13 +42,13 @@ def plan(fleet: Fleet, request: Request) -> Schedule:
     arrivals = {node: request.compliance[node].arrivals for node in request.holders}
     beta, round_s = ledger.pace() or (0.0, 0.0)
     situation = Situation(
-        members=_members(fleet, request.selection, arrivals, request.gamma, holdings),
+        members=_members(fleet, request.selection, arrivals, request.gamma, holdings, round_s),
         config=config.model_copy(update={"leakage_target": 0}) if request.setbacks else config,
         training=fleet.testbed.training,
         beta=beta,
         round_s=round_s,
         seconds_left=request.deadline_s - ledger.now(),
-        adapters_spent=ledger.charged(request.id) / (ledger.files.adapter_bytes() or 1),
+        adapters_spent=ledger.charged_adapters(request.id),
         measured=request.reference_as_of == len(ledger.requests()),
         projecting=bool(ledger.files.subspaces([request])),
     )
@@ -61,6 +61,7 @@ def _members(
     arrivals: Mapping[str, Sequence[Arrival]],
     gamma: Sequence[float],
     holdings: Mapping[str, Holdings],
+    round_s: float,
 ) -> list[Member]:
     """A node that did not answer is taken to be an ordinary one with no influenced data."""
     ledger, testbed = fleet.ledger, fleet.testbed
@@ -68,7 +69,7 @@ def _members(
     leaving |= set(selection.targets) if selection.granularity == "client" else set()
     training = (set(testbed.node_names) & ledger.enrolled().keys()) - leaving
     # Without telemetry, a step and a rollout each count as an equal part of a round.
-    unit_s = (ledger.pace() or (0, 0))[1] / (testbed.training.steps + testbed.training.rollouts)
+    unit_s = round_s / (testbed.training.steps + testbed.training.rollouts)
     members = []
     for node in sorted(training | {node for node, each in arrivals.items() if each}):
         held = holdings.get(node)

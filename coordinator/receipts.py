@@ -24,8 +24,7 @@ NOT_PROMISED = (
 
 def receipt(ledger: Ledger, request: Request) -> Document:
     """A figure that has not been measured, or is undefined, is null."""
-    uplink, adapter_bytes = ledger.charged(request.id), ledger.files.adapter_bytes()
-    adapters, requests = uplink / adapter_bytes if adapter_bytes else 0.0, ledger.requests()
+    adapters, requests = ledger.charged_adapters(request.id), ledger.requests()
     before, after, irr = request.before, request.after, request.irr
     efforts = [done.effort for done in request.compliance.values()]
     joules = [effort.joules for effort in efforts if effort.joules is not None]
@@ -69,7 +68,7 @@ def receipt(ledger: Ledger, request: Request) -> Document:
             "fsr": after.fsr.rollouts,
         },
         "limits": request.limits,
-        "uplink_bytes": uplink,
+        "uplink_bytes": ledger.charged(request.id),
         "uplink_adapters": adapters,
         "joules": sum(joules) if joules else None,
         "joules_simulated": any(effort.simulated for effort in efforts),

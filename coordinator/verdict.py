@@ -30,7 +30,10 @@ def erasure_would_help(
     limits: Deletion,
     relearned: Measurement,
 ) -> bool:
-    """Whether the behaviour or its data still shows. Erasing cannot mend SR, or a wide interval."""
+    """Whether the behaviour or its data still shows.
+
+    Erasing cannot mend SR, nor an interval of IRR that is too wide but reaches 0.
+    """
     irr, bli = regeneration(before.fsr, after.fsr, floor.fsr), after.bli
     return bool(
         (irr and irr.high > limits.max_irr and irr.low > 0)

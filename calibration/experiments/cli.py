@@ -145,13 +145,8 @@ def _scenarios(
     found = (sorted(path.glob("*.hdf5")) or [path] for path in data or ())
     sizes = sizes | {"files": tuple(file.absolute() for files in found for file in files)}
 
-    def make(deleting: Granularity = granularity) -> Scenario:
-        if config is None:
-            return Scenario.on_tabletop(backbone, deleting, **sizes)
-        return Scenario.of(load_testbed(config), config, backbone, deleting, **sizes)
-
-    make()
-    return make
+    make = partial(Scenario.of, load_testbed(config), config) if config else Scenario.on_tabletop
+    return lambda deleting=granularity: make(backbone, deleting, **sizes)
 
 
 def _spread(scenario: Scenario, processes: int, ray: str | None) -> workers.Spread:

@@ -13,8 +13,9 @@ from coordinator.protocol.codec import Record
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Granularity
+from edge_runtime.worlds import tabletop
 
-PADS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink")
+PADS = tuple(tabletop.PADS)
 _JUDGED_BY = ("sr_rollouts", "fsr_rollouts")
 
 
