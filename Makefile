@@ -2,12 +2,14 @@ PYTHON ?= python3
 # The torch that the tests run on. A .venv that has one already, such as a Jetson's, keeps it.
 TORCH ?= torch==2.13.0
 BACKBONE ?= minivla-nano
+# Tuning uses seeds below 100.
+SEEDS ?= 101 102
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet
 ASSETS := .cache/libero-assets
 GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 
-.PHONY: install demo test lint libero libero-demo figures footprint experiments libero-learning full-size provisioning soak python-packages test-tools
+.PHONY: install demo test lint libero libero-demo figures footprint experiments libero-figures libero-learning full-size provisioning soak python-packages test-tools
 
 install: .venv/installed
 
@@ -39,7 +41,7 @@ libero: python-packages .venv/libero-installed
 	scripts/system-packages.sh $(GL_PACKAGES)
 
 libero-demo: libero
-	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/libero-demo.sh runs/libero
+	$(BIN)/mute demo --preset libero --dir runs/libero-demo $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -68,6 +70,9 @@ footprint: .venv/dev-installed
 
 experiments: install
 	$(BIN)/python scripts/experiments.py runs/experiments $(PARTS)
+
+libero-figures: libero
+	$(BIN)/python scripts/libero-figures.py runs/libero-figures $(SEEDS)
 
 libero-learning: libero
 	$(BIN)/python scripts/libero-learning.py runs/libero-learning

@@ -10,7 +10,7 @@ import typer
 from calibration import energy_views
 from calibration.bench.cli import bench
 from calibration.energy import measure, summarise_log
-from calibration.experiments.cli import compare, eta, sweep
+from calibration.experiments.cli import compare, eta, sweep, verdicts
 from calibration.pretrain.run import SHIPPED_STEPS, run_pretraining
 from coordinator.protocol import commandline
 from coordinator.protocol.commandline import (
@@ -102,7 +102,7 @@ def pretrain(
         print(f"Wrote {out}.")
 
 
-for command in compare, eta, sweep, bench:
+for command in compare, eta, sweep, verdicts, bench:
     app.command()(command)
 
 

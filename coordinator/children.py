@@ -70,6 +70,11 @@ class Children:
             )
         return self._running[name].pid
 
+    @property
+    def busy(self) -> bool:
+        """Whether any child is still running."""
+        return any(process.poll() is None for process in self._running.values())
+
     def finish(self) -> None:
         """Wait for every child to do its work and exit."""
         for name, process in self._running.items():

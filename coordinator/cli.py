@@ -34,24 +34,34 @@ def demo(
         Path | None,
         typer.Option("--dir", help="Resumes if it was used before. By default a temporary one."),
     ] = None,
+    preset: Annotated[
+        Preset | None, typer.Option(help="The world. By default the tabletop.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="By default 0.")] = None,
-    backbone: Backbone | None = None,
+    backbone: Annotated[Backbone | None, typer.Option(help="LIBERO needs pi0-nano.")] = None,
     method: Annotated[verbs.Method | None, typer.Option(help="`retrain` is the control.")] = None,
+    train_only: Annotated[
+        bool, typer.Option("--train-only", help="Stop before the request, and show the status.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Train four simulated nodes, delete one, watch, and show the receipt."""
+    """Train a simulated fleet, delete one node, watch, and show the receipt."""
     from coordinator import views
-    from coordinator.demo import run_demo
+    from coordinator.demo.run import run_demo, train_demo
 
     commandline.stop_on_signals()
     chosen = {
+        "preset": preset and preset.value,
         "seed": seed,
         "backbone": backbone and backbone.value,
         "method": method and method.value,
     }
     given: dict[str, object] = {name: each for name, each in chosen.items() if each is not None}
-    receipt = run_demo(folder or Path(tempfile.mkdtemp(prefix="mute-demo-")), given)
-    show(receipt, as_json, views.receipt)
+    folder = folder or Path(tempfile.mkdtemp(prefix="mute-demo-"))
+    if train_only:
+        show(train_demo(folder, given), as_json, views.status)
+    else:
+        show(run_demo(folder, given), as_json, views.receipt)
 
 
 @app.command()

@@ -36,6 +36,18 @@ def _may_hold_data(request: Request, node: str) -> bool:
     return bool(done.sealed) if done else node in request.suspects
 
 
+def purged(request: Request) -> bool:
+    """Whether every node that may have held the data has said that it is gone."""
+    stranded = any(_may_hold_data(request, node) for node in request.retired)
+    return request.purging and not unconfirmed(request) and not stranded
+
+
+def too_late(request: Request) -> list[str]:
+    """Holders that came to light after the erasure had begun."""
+    late = [node for node in request.holders if node not in request.in_time]
+    return late if request.shaped_from else []
+
+
 def rewound_too_little(request: Request, requests: Sequence[Request]) -> bool:
     target = request.rewound_to or 0
     return target in rewinding.shaped(rewinding.up_to(request, requests), target)
@@ -62,7 +74,6 @@ def last_objections(request: Request, requests: Sequence[Request]) -> list[str]:
         if rewound_too_little(request, requests):
             reasons.append(f"A late report shows that deleted data had shaped version {target}.")
         return reasons
-    late = ", ".join(node for node in request.holders if node not in request.floor.findings)
-    if late and request.shaped_from and not request.reasons:
+    if (late := ", ".join(too_late(request))) and not request.reasons:
         reasons.append(f"{late} reported trained-on copies too late for the erasure.")
     return reasons

@@ -3,9 +3,19 @@
 import logging
 from contextlib import suppress
 
-from coordinator import audits, closing, erasure, planning, rewinding, tracing, verdict, watch
+from coordinator import (
+    audits,
+    closing,
+    erasure,
+    planning,
+    rewinding,
+    tracing,
+    verdict,
+    watch,
+    witnesses,
+)
 from coordinator.fleet import Fleet
-from coordinator.requests import Measurement, Request
+from coordinator.requests import Request
 from coordinator.rounds import run_round
 from coordinator.statistics import regeneration
 from coordinator.tensor_files import Damaged
@@ -103,8 +113,10 @@ class Deletion:
         self._trace()
         if request.stage in ("baseline", "erase"):
             request.stage, request.schedule = "baseline", None
+            if {*request.holders} - {*request.sightings} or request.shaped_from != shaped_from:
+                request.measure_anew()
             if request.shaped_from != shaped_from:
-                request.floor, request.reference_as_of = Measurement(), None
+                request.reference_as_of = None
 
     def _baseline(self) -> None:
         fleet, request = self._fleet, self._request
@@ -113,27 +125,19 @@ class Deletion:
         if request.method == "rewind":
             self._baseline_of_a_rewind()
             return
-        before = self._ledger.files.version(request.version)
         if request.method == "mute" and not (request.schedule or self._plan()):
             self._give_up(
                 "Not even an audit fits in deletion.uplink_budget, so nothing was erased."
             )
-        elif (
-            audits.measure(fleet, request, before, request.before)
-            and (reference := audits.reference(fleet, request))
-            and audits.probe(fleet, request, reference, request.floor)
-        ):
-            request.stage = "erase"
+        elif audits.baseline(fleet, request):
+            request.stage, request.in_time = "erase", request.holders
 
     def _baseline_of_a_rewind(self) -> None:
         """A rewind is also the way out from a damaged erasure, whose SR then stays unknown."""
-        request = self._request
         with suppress(Damaged):
-            before = self._ledger.files.version(request.version)
-            request.before.success = audits.success_rate(self._fleet, before, request.id)
-            if request.before.success is None:
+            if not audits.baseline(self._fleet, self._request):
                 return
-        request.stage = "erase"
+        self._request.stage = "erase"
 
     def _plan(self) -> bool:
         """Adopt the scheduler's choice, unless even that is over the uplink budget."""
@@ -170,37 +174,28 @@ class Deletion:
         """The director runs the rounds: they are normal ones, shared by all requests."""
         fleet, request, config = self._fleet, self._request, self._config
         rounds = self._ledger.count("round", after=request.watch_from or 0)
-        if rounds >= config.watch_rounds:
-            request.stage = "audit"
-        elif request.method == "mute" and rounds:
+        if request.method != "rewind" and witnesses.prepare(fleet, request):
             if (alarm := watch.alarm(fleet, request)) and self._erase_again(alarm):
                 return
-            # Late enough to have evidence, and early enough for the audit to see the effect.
-            if config.release and 2 * rounds >= config.watch_rounds:
+            # Early, so that less is collected again, and the audit sees what came of it.
+            if request.method == "mute" and config.release and 2 * rounds <= config.watch_rounds:
                 watch.review(fleet, request)
+        if rounds >= config.watch_rounds:
+            request.stage = "audit"
 
     def _audit(self) -> None:
-        fleet, request, config = self._fleet, self._request, self._config
+        request, config = self._request, self._config
         request.audited_version = request.audited_version or self._ledger.version
-        adapter = self._ledger.files.version(request.audited_version)
-        before, floor, after = request.before, request.floor, request.after
-        if request.method == "rewind":
-            after.success = audits.success_rate(fleet, adapter, request.id)
-            if after.success is None:
-                return
-            reasons = [each for each in [verdict.utility(before, after, config)] if each]
-        else:
-            if not audits.measure(fleet, request, adapter, after) or (
-                request.method == "mute" and not audits.relearn(fleet, request, adapter)
-            ):
-                return
-            found = before, floor, after, config, request.relearned
-            reasons = verdict.objections(*found)
-            if verdict.erasure_would_help(*found) and self._erase_again(" ".join(reasons)):
-                return
-            request.irr = regeneration(before.fsr, after.fsr, floor.fsr)
+        if not audits.audit(self._fleet, request):
+            return
+        found = verdict.judge(request, config)
+        again = verdict.erasure_would_help(request, found, config)
+        if again and self._erase_again(" ".join(found.reasons)):
+            return
+        request.irr = regeneration(request.before.fsr, request.after.fsr, request.floor.fsr)
+        request.behaviour, request.utility = found.behaviour, found.utility
         request.limits = config.model_dump(include={"max_irr", "max_sr_drop", "bli_margin"})
-        request.reasons += reasons
+        request.reasons += found.reasons
         self._begin_purge()
 
     def _erase_again(self, reason: str) -> bool:

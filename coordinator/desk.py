@@ -7,11 +7,12 @@ from coordinator import audits, commands, holds, intake, retirement
 from coordinator.fleet import Fleet
 from coordinator.history import history
 from coordinator.ledger import Ledger
-from coordinator.protocol.codec import Message
+from coordinator.protocol.codec import Adapter, Message
 from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.messages import Heartbeat
+from coordinator.protocol.messages import Heartbeat, Seen, Tally
 from coordinator.receipts import Document, bli_document, receipt
 from coordinator.requests import Measurement, Request
+from coordinator.sampling import FEWEST_TO_PASS
 
 
 def handle(fleet: Fleet, operator: str, command: Message) -> commands.Answer:
@@ -141,18 +142,26 @@ def _audit(fleet: Fleet) -> Document:
     if version < 0:
         raise MuteError("There is no adapter to audit yet. Use `run` first.")
     adapter = ledger.files.version(version)
-    success = audits.success_rate(fleet, adapter)
-    if success is None:
+    open_ones = [each for each in ledger.requests() if each.holders and not each.purging]
+    rollouts = fleet.testbed.deletion.sr_rollouts * len(fleet.remaining())
+    panel = ledger.panel(each for each in open_ones if not each.deleted_task)
+    seen = audits.trial(fleet, adapter, rollouts, panel=panel)
+    if seen is None:
         raise MuteError("No node could run the audit. `status` shows why.")
-    probed = []
-    for request in ledger.requests():
-        if request.holders and not request.purging:
-            now = Measurement()
-            audits.probe(fleet, request, adapter, now)
-            probed.append(_summary(request) | {"fsr": now.fsr.rate, "bli": bli_document(now)})
     return {
         "version": version,
-        "sr": success.rate,
-        "rollouts": success.rollouts,
-        "requests": probed,
+        "sr": seen.success.rate,
+        "rollouts": seen.success.rollouts,
+        "requests": [_summary(each) | _probed(fleet, each, adapter, seen) for each in open_ones],
     }
+
+
+def _probed(fleet: Fleet, request: Request, adapter: Adapter, seen: Seen) -> Document:
+    """FSR is unknown until the request has its witnesses."""
+    now, habit = Measurement(), seen.habits.get(request.id, Tally())
+    audits.examine(fleet, request, adapter, now)
+    if task := request.deleted_task:
+        rollouts = min(FEWEST_TO_PASS, fleet.testbed.deletion.fsr_rollouts)
+        tried = audits.trial(fleet, adapter, rollouts, panel={}, task=task)
+        habit = tried.success if tried else habit
+    return {"fsr": habit.rate, "bli": bli_document(now)}

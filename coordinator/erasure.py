@@ -1,6 +1,6 @@
 """The three ways to take a forget set out of the shared adapter. Each makes a new version."""
 
-from coordinator import aggregation, audits, rewinding, tracing
+from coordinator import aggregation, rewinding, tracing, witnesses
 from coordinator.fleet import Fleet
 from coordinator.protocol.messages import Erase, Erased
 from coordinator.requests import Request
@@ -16,7 +16,7 @@ def erase(fleet: Fleet, request: Request) -> None:
         request.stage = "repair"
         return
     holder = next((node for node in waiting if node in fleet.ready()), None)
-    if holder is None or (reference := audits.reference(fleet, request)) is None:
+    if holder is None or not witnesses.prepare(fleet, request):
         return
     # Rounds go on while a holder rests, and must not make it start again. Its result then
     # supersedes them, which it may never do to another erasure.
@@ -28,9 +28,8 @@ def erase(fleet: Fleet, request: Request) -> None:
         epoch=fleet.epoch,
         request=request.id,
         adapter=base,
-        reference=reference,
+        panel=ledger.panel([request]),
         shaped_from=request.shaped_from or 1,
-        floor=request.floor.fsr.rate or 0,
         subspace_rank=plan.subspace_rank if holder == plan.erasers[0] else 0,
     )
 

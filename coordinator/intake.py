@@ -98,11 +98,11 @@ def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
     suspects = set(surveyed)
     configured, enrolled = set(fleet.testbed.node_names), set(ledger.enrolled())
     configured -= ledger.retired().keys() - found.holdings.keys()
-    witnesses = (configured & enrolled) - _gone(fleet)
+    confirmers = (configured & enrolled) - _gone(fleet)
     if selection.granularity == "client":
         suspects |= (configured & set(selection.targets)) - _gone(fleet)
     elif selection.granularity == "task":
-        suspects |= witnesses & set(found.absent)
+        suspects |= confirmers & set(found.absent)
     with ledger.db.transaction():
         follows = _followed(fleet, selection, command.method)
         if not follows:
@@ -118,7 +118,7 @@ def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
             deadline_s=ledger.now() + fleet.testbed.deletion.deadline,
             suspects=sorted(suspects),
             surveyed=surveyed,
-            witnesses=sorted(witnesses | suspects),
+            confirmers=sorted(confirmers | suspects),
             unasked=sorted((configured ^ enrolled) - suspects - _gone(fleet)),
             digests=found.digests,
             follows=follows,

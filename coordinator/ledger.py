@@ -2,12 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from coordinator import chain, ledger_format
 from coordinator.contributions import Contributions
 from coordinator.influence import Kind, Step
+from coordinator.protocol import panel
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.messages import Counts, Tally
 from coordinator.protocol.storage import Database
@@ -163,6 +164,17 @@ class Ledger:
                 *(request.id, record),
             )
             chain.link_request(self.db, request.id)
+
+    def panel(self, requests: Iterable[Request]) -> Adapter:
+        """The witnesses of those of `requests` that have all of theirs, for a job to bring."""
+        newest = len(self.requests())
+        ready = (
+            each
+            for each in requests
+            if each.reference_as_of == newest and not each.purging
+            if {*each.holders} <= each.standouts.keys() and {*each.particular} <= {*each.fitted}
+        )
+        return panel.pack({r.id: self.files.witnesses(r.id, r.particular) for r in ready})
 
     def purge_files(self) -> None:
         self.files.purge(self.requests(), self.version)

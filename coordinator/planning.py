@@ -1,13 +1,16 @@
 """What the scheduler needs to know, from the ledger and from a survey of the nodes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from coordinator import robot_use
 from coordinator.fleet import Fleet
 from coordinator.influence import replay
 from coordinator.protocol.messages import Arrival, Counts, Holdings, Selection, Survey
 from coordinator.protocol.power_status import Prices
 from coordinator.requests import Request
+from coordinator.sampling import most_rollouts
 from coordinator.scheduling.forecast import Member, Schedule, Situation
 from coordinator.scheduling.search import schedule
 from coordinator.scheduling.state import Action
@@ -25,7 +28,8 @@ def preview(
     if not any(gamma) or not any(each.trains for each in members):
         return None
     training = fleet.testbed.training
-    found = schedule(Situation(members, config, training, beta, round_s, config.deadline))
+    situation = Situation(members, config, training, beta, round_s, config.deadline)
+    found = _schedule(fleet, situation, selection, holdings)
     rounds = found.repair_rounds + config.watch_rounds
     return found.model_dump(exclude={"erasers", "repairers"}) | {
         "rounds": rounds,
@@ -52,7 +56,23 @@ def plan(fleet: Fleet, request: Request) -> Schedule:
         measured=request.reference_as_of == len(ledger.requests()),
         projecting=bool(ledger.files.subspaces([request])),
     )
-    return schedule(situation)
+    return _schedule(fleet, situation, request.selection, holdings)
+
+
+def _schedule(
+    fleet: Fleet, situation: Situation, selection: Selection, holdings: Mapping[str, Holdings]
+) -> Schedule:
+    config, training = situation.config, situation.training
+    exposed = {each.name: each.exposed for each in situation.members if each.trains}
+    sizes = len(exposed), sum(bool(each.forget) for each in situation.members)
+    task, collecting = selection.granularity == "task", bool(fleet.ledger.last_rollouts().rollouts)
+    rollouts = robot_use.expected_rollouts(config, training, *sizes, task, collecting)
+    # FSR may draw on the floor and the audited version, and SR on that and the one before.
+    most = 2 * sum(most_rollouts(config, *sizes).values()) + rollouts["before"]
+    paces = {node: each.rollout_s for node, each in holdings.items()}
+    use = robot_use.planned(rollouts, exposed, paces, config.watch_rounds * training.rollouts, most)
+    found = schedule(replace(situation, rollouts=sum(rollouts.values())))
+    return found.model_copy(update={"robot_use": use})
 
 
 def _members(

@@ -50,15 +50,33 @@ def _result(request: Request, requests: Sequence[Request]) -> Iterator[str]:
         yield f"The shared adapter was not erased{again}, and may still show the behaviour."
     if not request.limits:
         return
-    if request.irr is None:
-        yield (
-            f"IRR is undefined: in {request.before.fsr.rollouts} rollouts before the request, the "
-            "policy showed no behaviour particular to the forget set."
-        )
+    yield from _sight(request)
     if (bli := request.before.bli) is None:
         yield "BLI was not measured: no comparable trajectories had been held out."
     elif bli.low <= 0.5:
         yield "The membership attack had no power even before the deletion."
+
+
+def _sight(request: Request) -> Iterator[str]:
+    """What the audit was able to see."""
+    if request.by_paths:
+        yield "An earlier release gave this verdict. Its audit compared only the gripper's paths."
+        return
+    for node, found in sorted(request.standouts.items()):
+        sighting = request.sightings[node]
+        if found == "unknown":
+            yield f"The {sighting.size} recording(s) on {node} were too little to fit a witness to."
+        elif found == "common":
+            yield (
+                f"The data on {node} behaves like the data that stays. The audit did find a "
+                f"habit that was planted in it as a test: a shift of {sighting.planted} in one "
+                "action. A smaller one may have gone unseen."
+            )
+    if request.has_habit and request.irr is None:
+        yield (
+            f"IRR is undefined: in {request.before.fsr.rollouts} rollouts before the request, FSR "
+            "was not clearly above its floor."
+        )
 
 
 def _course(

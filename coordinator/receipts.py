@@ -3,13 +3,14 @@
 import shlex
 from typing import Any
 
-from coordinator import hold_log
+from coordinator import hold_log, robot_use
+from coordinator.findings import findings
 from coordinator.ledger import Ledger
 from coordinator.protocol.messages import Compliance
 from coordinator.receipt_notes import is_exact, notes
 from coordinator.requests import Measurement, Request
 from coordinator.signing import signed
-from coordinator.statistics import detectable
+from coordinator.statistics import Estimate, detectable
 
 Document = dict[str, Any]
 
@@ -28,6 +29,7 @@ def receipt(ledger: Ledger, request: Request) -> Document:
     before, after, irr = request.before, request.after, request.irr
     efforts = [done.effort for done in request.compliance.values()]
     joules = [effort.joules for effort in efforts if effort.joules is not None]
+    robots = {node: done.effort.robot for node, done in request.compliance.items()}
     document = {
         "format": FORMAT,
         "request": request.id,
@@ -37,6 +39,7 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         "method": request.method,
         "state": request.state,
         "stage": request.stage,
+        "findings": findings(request, requests).model_dump(),
         "reasons": request.reasons,
         "round": request.round,
         "versions": {
@@ -47,10 +50,10 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         },
         "rewound_to": request.rewound_to,
         "sr": {"before": before.sr, "after": after.sr},
-        "fsr": {
-            "before": before.fsr.rate,
-            "after": after.fsr.rate,
-            "floor": request.floor.fsr.rate,
+        "fsr": _fsr(request),
+        "resemblance": {
+            "before": _resemblance(request, before),
+            "after": _resemblance(request, after),
         },
         "fsr_relearned": request.relearned.fsr.rate,
         "canaries": [
@@ -70,6 +73,7 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         "limits": request.limits,
         "uplink_bytes": ledger.charged(request.id),
         "uplink_adapters": adapters,
+        "robot_use": None if request.by_paths else robot_use.document(robots),
         "joules": sum(joules) if joules else None,
         "joules_simulated": any(effort.simulated for effort in efforts),
         "nodes": {node: _node(request, node) for node in request.involved},
@@ -79,6 +83,19 @@ def receipt(ledger: Ledger, request: Request) -> Document:
         "not_promised": list(NOT_PROMISED[is_exact(request, requests) :]),
     }
     return signed(ledger, request.id, document)
+
+
+def _fsr(request: Request) -> Document:
+    """Where the forget set has no behaviour of its own, no rollout can show it."""
+    rates = {when: getattr(request, when).fsr.rate for when in ("before", "after", "floor")}
+    if request.has_habit or not request.standouts:
+        return rates
+    return rates | {"floor": 0.0} if request.examined else dict.fromkeys(rates)
+
+
+def _resemblance(request: Request, measurement: Measurement) -> Document:
+    found = request.resemblance(measurement)
+    return found.model_dump() if found else dict.fromkeys(Estimate.model_fields)
 
 
 def bli_document(measurement: Measurement) -> Document:

@@ -1,31 +1,42 @@
 """A deletion request, as the ledger keeps it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from coordinator.protocol.messages import Attack, Compliance, Findings, Order, Selection, Tally
+from coordinator import earlier_requests
+from coordinator.protocol.messages import (
+    Attack,
+    Compliance,
+    Findings,
+    Order,
+    Selection,
+    Sighting,
+    Tally,
+)
 from coordinator.scheduling.forecast import Schedule
-from coordinator.statistics import Estimate, leakage, total
+from coordinator.standout import Standout
+from coordinator.statistics import Estimate, Sample, leakage, pooled
 
 Method = Literal["mute", "retrain", "rewind"]
 Stage = Literal["seal", "baseline", "erase", "repair", "watch", "audit", "purge", "closed"]
 State = Literal["pending", "watching", "verified", "failed"]
+Behaviour = Literal["removed", "exact", "none_found", "remains", "inconclusive"]
+Utility = Literal["kept", "reduced", "unclear"]
+When = Literal["before", "floor", "after"]
 
 
 class Measurement(BaseModel):
     """One adapter, as the nodes found it."""
 
-    success: Tally | None = None
+    success: Sample | None = None
+    fsr: Sample = Sample()
     findings: dict[str, Findings] = {}
+    """From each holder's stored frames."""
 
     @property
     def sr(self) -> float | None:
         return self.success.rate if self.success else None
-
-    @property
-    def fsr(self) -> Tally:
-        return total(each.fsr for each in self.findings.values())
 
     @property
     def attacks(self) -> list[Attack]:
@@ -52,7 +63,7 @@ class Request(BaseModel):
     """On the ledger's clock."""
     suspects: list[str]
     """Nodes that hold forget data, or may. Tracing waits for them."""
-    witnesses: list[str]
+    confirmers: list[str]
     """Nodes that must confirm the purge."""
     unasked: list[str]
     """Nodes that have never joined, or have left the config."""
@@ -73,6 +84,13 @@ class Request(BaseModel):
     traced_arrivals: int = 0
     reference_as_of: int | None = None
     """The newest request when the scratch adapter was trained."""
+    reference_rounds: int = 0
+    fitted: list[str] = []
+    """The holders that have fitted a witness to that scratch adapter."""
+    sightings: dict[str, Sighting] = {}
+    standouts: dict[str, Standout] = {}
+    in_time: list[str] = []
+    """The holders that were known when the erasure began."""
     schedule: Schedule | None = None
     setbacks: list[str] = []
     """Why an audit failed, each time that containment was tightened and the erasure repeated."""
@@ -86,7 +104,7 @@ class Request(BaseModel):
     """Set when the purge begins: the shaped versions up to this one go."""
     watch_from: int | None = None
     canaries: dict[int, Tally] = {}
-    """By version."""
+    """By watched version, how many of its ordinary rollouts showed the habit."""
     reviewed: list[str] = []
     """Nodes that have released what the evidence allows."""
     relearned_as_of: int | None = None
@@ -96,11 +114,20 @@ class Request(BaseModel):
     floor: Measurement = Measurement()
     after: Measurement = Measurement()
     irr: Estimate | None = None
+    behaviour: Behaviour = "inconclusive"
+    utility: Utility = "unclear"
+    by_paths: bool = False
+    """An earlier release gave the verdict."""
     limits: dict[str, float] = {}
     shared_with: list[int] = []
     """Earlier requests that had sealed some of its data."""
     reasons: list[str] = []
     """Why it fails."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, record: Any) -> Any:
+        return earlier_requests.upgraded(record) if "witnesses" in record else record
 
     @property
     def state(self) -> State:
@@ -138,8 +165,34 @@ class Request(BaseModel):
         )
 
     @property
+    def deleted_task(self) -> str | None:
+        return self.selection.targets[0] if self.selection.granularity == "task" else None
+
+    @property
+    def particular(self) -> list[str]:
+        """The holders whose data has a behaviour of its own."""
+        return sorted(node for node, each in self.standouts.items() if each == "particular")
+
+    @property
+    def has_habit(self) -> bool:
+        """Whether FSR has something to count."""
+        return bool(self.deleted_task or self.particular)
+
+    @property
+    def examined(self) -> bool:
+        """Whether a trajectory in which its witnesses find nothing may be taken as clean."""
+        known = [self.standouts.get(node, "unknown") != "unknown" for node in self.holders]
+        return any(known) if self.deleted_task else all(known)
+
+    def resemblance(self, measurement: Measurement) -> Estimate | None:
+        found = measurement.findings.items()
+        return pooled((f.resemblance, self.sightings[n].size) for n, f in found if f.resemblance)
+
+    @property
     def involved(self) -> list[str]:
-        return sorted({*self.witnesses, *(n for n, done in self.compliance.items() if done.sealed)})
+        return sorted(
+            {*self.confirmers, *(n for n, done in self.compliance.items() if done.sealed)}
+        )
 
     def may_cover(self, node: str, done: Compliance) -> bool:
         """Whether data that the node has lost, and so has not sealed, may be of the forget set."""
@@ -154,6 +207,11 @@ class Request(BaseModel):
 
     def confirmed_by(self, node: str) -> bool:
         return node in self.compliance and self.compliance[node].purged
+
+    def measure_anew(self) -> None:
+        """A holder has come to light, so the witnesses so far saw only part of the forget set."""
+        self.before, self.floor = Measurement(), Measurement()
+        self.fitted, self.sightings, self.standouts = [], {}, {}
 
     def begin_again(self, reason: str, schedule: Schedule) -> None:
         """Back to the erasure. What was measured before the request stands."""

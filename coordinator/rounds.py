@@ -51,12 +51,15 @@ def run_round(fleet: Fleet, repair_for: int | None = None, among: Container[str]
     version, started_s, requests = ledger.version, ledger.now(), ledger.requests()
     base = ledger.files.version(version)
     warm = ledger.round >= fleet.testbed.training.warmup_rounds
+    watching = [request for request in requests if request.stage == "watch"]
+    collect = repair_for is None and (warm or bool(watching))
     job = Train(
         epoch=fleet.epoch,
         request=repair_for,
         version=version,
         adapter=base,
-        collect=repair_for is None and (warm or any(r.stage == "watch" for r in requests)),
+        collect=collect,
+        panel=ledger.panel(each for each in watching if collect and not each.deleted_task),
     )
     workers, needed = fleet.workers(), fleet.quorum() if repair_for is None else 1
     if len(workers) < needed:

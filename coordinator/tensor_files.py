@@ -1,7 +1,7 @@
 """The ledger's files: adapter versions, and what an open request needs beside them."""
 
 import hashlib
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.panel import Witnesses
 from coordinator.protocol.storage import is_lost, remove_all_but, write_durably
 from coordinator.requests import Request
 
@@ -66,6 +67,13 @@ class TensorFiles:
         """The request's scratch adapter."""
         return _read(self._reference(request))
 
+    def save_witness(self, request: int, node: str, witness: Adapter) -> None:
+        _write(self._witness(request, node), witness)
+
+    def witnesses(self, request: int, holders: Iterable[str]) -> Witnesses:
+        by_holder = {node: _read(self._witness(request, node)) for node in holders}
+        return Witnesses(self.reference(request), by_holder)
+
     def save_relearned(self, request: int, adapter: Adapter) -> None:
         _write(self._relearned(request), adapter)
 
@@ -89,7 +97,9 @@ class TensorFiles:
         kept = [each for each in range(newest + 1) if each in in_use or each not in shaped]
         remove_all_but(self._adapters, map(self.version_file, kept))
         # One from before the newest request may have learned from its forget set.
-        scratch = [self._reference(r.id) for r in live if r.reference_as_of == len(requests)]
+        fresh = [request for request in live if request.reference_as_of == len(requests)]
+        scratch = [self._reference(request.id) for request in fresh]
+        scratch += [self._witness(request.id, node) for request in fresh for node in request.fitted]
         scratch += [self._relearned(r.id) for r in live if r.relearned_as_of == len(requests)]
         remove_all_but(self._requests, scratch + self._live_subspaces(requests))
 
@@ -103,6 +113,9 @@ class TensorFiles:
 
     def _reference(self, request: int) -> Path:
         return self._requests / f"{request}-reference.safetensors"
+
+    def _witness(self, request: int, node: str) -> Path:
+        return self._requests / f"{request}-witness-{node}.safetensors"
 
     def _relearned(self, request: int) -> Path:
         return self._requests / f"{request}-relearned.safetensors"

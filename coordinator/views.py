@@ -13,6 +13,24 @@ _METHODS = {
     "retrain": "Training starts again from version 0",
     "rewind": "All that was learned and collected since any deleted data arrived is given up",
 }
+_FINDINGS = {
+    "data": {
+        "purged": "Purged. Every node that held it has confirmed that it is gone.",
+        "waiting": "Not yet purged everywhere. That waits for a node, or for a later stage.",
+    },
+    "behaviour": {
+        "removed": "Removed. The robots had learned a behaviour from the data, and have lost it.",
+        "exact": "Removed exactly. The policy went back to before the data arrived.",
+        "none_found": "None found. The robots show no behaviour that is particular to the data.",
+        "remains": "Remains. The robots still behave as the data taught them.",
+        "inconclusive": "Inconclusive. It has not been shown that the behaviour is gone.",
+    },
+    "utility": {
+        "kept": "Kept. The robots succeed about as often as before.",
+        "reduced": "Reduced. The robots succeed less often than before.",
+        "unclear": "Unclear. No fall in the success rate has been shown, nor ruled out.",
+    },
+}
 
 
 def status(document: Document) -> None:
@@ -155,10 +173,23 @@ def _schedule(plan: Document) -> list[str]:
         f"Predicted: {plan['uplink_adapters']:.1f} adapters of uplink, {energy}, {plan['rounds']} "
         f"rounds in {plan['seconds']:.0f} s, spectral radius {plan['spectral_radius']:.3f}."
     )
+    use = plan["robot_use"]
+    lines.append(
+        f"The audits add {_robot_time(use)}, and up to {use['most_rollouts']} rollouts if unclear:"
+    )
+    lines += [
+        f"  {name}: {_robot_time(node)}, beside {_robot_time(node['watch'])} in the watch rounds "
+        f"and up to {_robot_time(node['recollection'])} of re-collection"
+        for name, node in use["nodes"].items()
+    ]
     if plan["infeasible"]:
         lines.append(f"Infeasible: {plan['infeasible']}")
         lines.append("The data would be purged all the same, but the request may fail.")
     return lines
+
+
+def _robot_time(use: Document) -> str:
+    return f"{use['rollouts']} rollouts ({use['seconds'] / 3600:.2f} robot-hours)"
 
 
 def hold(document: Document) -> None:
@@ -191,6 +222,9 @@ def audit(document: Document) -> None:
 
 
 def receipt(document: Document) -> None:
+    for topic, finding in findings(document).items():
+        print(f"{topic + ':':<11}{finding}")
+    print()
     print(
         f"Request {document['request']}, {subject(document)}, by {document['method']}: "
         f"{progress(document)}"
@@ -215,6 +249,18 @@ def receipt(document: Document) -> None:
         print(f"For an exact deletion: {document['next']}")
 
 
+def findings(receipt: Document) -> dict[str, str]:
+    """In plain words, by topic."""
+    found = receipt["findings"]
+    words = {
+        topic.capitalize(): said.get(found[topic], "Not judged in this way by the earlier release.")
+        for topic, said in _FINDINGS.items()
+    }
+    if receipt["stage"] not in ("purge", "closed"):
+        words |= dict.fromkeys(("Behaviour", "Utility"), "Not judged yet.")
+    return words
+
+
 def progress(receipt: Document) -> str:
     stage = "" if receipt["stage"] == "closed" else f" ({receipt['stage']})"
     return f"{receipt['state']}{stage}"
@@ -227,11 +273,13 @@ def receipt_remarks(receipt: Document) -> list[str]:
 def measurement_table(receipt: Document) -> Table:
     sr, fsr, bli = receipt["sr"], receipt["fsr"], receipt["bli"]
     irr = _interval(receipt["irr"], receipt["irr_interval"])
+    resemblance = [_interval(each["value"], each) for each in receipt["resemblance"].values()]
     return ["", "before", "after", "floor"], [
         ["SR   success on retained tasks", sr["before"], sr["after"], ""],
         ["FSR  the deleted behaviour", fsr["before"], fsr["after"], fsr["floor"]],
         ["FSR  after relearning", "", receipt["fsr_relearned"], ""],
         ["IRR  share that came back", "", irr, ""],
+        ["Resemblance on stored frames", *resemblance, ""],
         ["BLI  membership attack", _bli(bli["before"]), _bli(bli["after"]), ""],
     ]
 
@@ -239,6 +287,9 @@ def measurement_table(receipt: Document) -> Table:
 def receipt_costs(receipt: Document) -> Iterator[str]:
     megabytes, adapters = receipt["uplink_bytes"] / 1e6, receipt["uplink_adapters"]
     yield f"Uplink: {megabytes:.2f} MB, or {adapters:.1f} adapters."
+    if use := receipt["robot_use"]:
+        again = _robot_time(use["recollection"])
+        yield f"Robots: {_robot_time(use)} for the audits, and {again} of re-collection."
     if receipt["joules"] is not None:
         label = " (simulated)" if receipt["joules_simulated"] else ""
         unmetered = ", ".join(n for n, node in receipt["nodes"].items() if node["joules"] is None)
@@ -258,4 +309,4 @@ def _bli(bli: Document) -> str:
 
 
 def _interval(value: float | None, bounds: Document) -> str:
-    return "-" if value is None else f"{value:.2f} ({bounds['low']:.2f}-{bounds['high']:.2f})"
+    return "-" if value is None else f"{value:.2f} ({bounds['low']:.2f} to {bounds['high']:.2f})"

@@ -1,29 +1,36 @@
-"""What a request does between the watch rounds: canaries, and release on evidence."""
+"""What a request does between the watch rounds: release on evidence, and read their rollouts."""
 
-from coordinator import audits
+from coordinator import audits, verdict
 from coordinator.fleet import Fleet
-from coordinator.protocol.messages import Review, Reviewed
-from coordinator.requests import Measurement, Request
-from coordinator.verdict import resurgence
+from coordinator.protocol.messages import Review, Reviewed, total
+from coordinator.requests import Request
 
 
 def alarm(fleet: Fleet, request: Request) -> str | None:
-    """Try the deployed version once on a few canaries. Why it cannot pass, if they show that."""
-    ledger, config = fleet.ledger, fleet.testbed.deletion
-    version = ledger.version
-    if version in request.canaries:
+    """Note how often the last round showed the habit. Why it cannot pass, if it showed that."""
+    version = fleet.ledger.version - 1
+    if request.deleted_task or version < (request.watch_from or 0) or version in request.canaries:
         return None
-    seen, adapter = Measurement(), ledger.files.version(version)
-    # A holder that is resting or away misses its canaries. The audit will wait for it.
-    whole = audits.sample(fleet, request, adapter, version, config.canary_rollouts, seen)
-    request.canaries[version] = seen.fsr
-    return resurgence("Canaries", request.before, request.floor, seen, config) if whole else None
+    if (seen := audits.recall(fleet, request, [version])) is None:
+        return None
+    request.canaries[version] = habit = total(seen.habits.values())
+    return verdict.alarm(request, habit, fleet.testbed.deletion) if request.particular else None
 
 
 def review(fleet: Fleet, request: Request) -> None:
     """Each node once. One that is away for all these rounds keeps its quarantine."""
     asked = [node for node in fleet.workers() if node not in request.reviewed]
-    job = Review(epoch=fleet.epoch, request=request.id)
+    if not asked or not request.examined:
+        return
+    others = [each for each in fleet.ledger.requests() if each.id != request.id]
+    judges = [each for each in (request, *others) if each.examined and not each.purging]
+    tasks = {
+        each.id: tuple(sorted({t for node in each.particular for t in each.sightings[node].tasks}))
+        for each in judges
+        if each.particular and not each.deleted_task
+    }
+    panel = fleet.ledger.panel(judges)
+    job = Review(epoch=fleet.epoch, request=request.id, panel=panel, tasks=tasks)
     for node, reply in fleet.ask(dict.fromkeys(asked, job), Reviewed).items():
         request.reviewed.append(node)
         if done := request.compliance.get(node):

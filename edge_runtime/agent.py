@@ -140,6 +140,7 @@ class Agent:
             arrivals=orders.arrivals(chosen),
             retained=training.count(others),
             prices=budget.prices(wave) if budget else None,
+            rollout_s=self.node.store.rollout_s(),
         )
 
     def _by_name(self, order: Selecting) -> Selecting:

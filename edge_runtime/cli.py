@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -102,8 +103,11 @@ def generate(
     node: NodeOption,
     config: ConfigOption = DEFAULT_CONFIG,
     count: Annotated[int, typer.Option(min=1, max=100_000, help="How many in all.")] = 40,
-    task: Annotated[
-        str | None, typer.Option(help="Only this task, instead of the node's own mix.")
+    tasks: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--task", help="This task, instead of the node's own mix. Repeat it for more."
+        ),
     ] = None,
     demonstrator: Annotated[
         int | None, typer.Option(min=0, help="Whose habits. By default each node has its own.")
@@ -123,13 +127,13 @@ def generate(
     out = out and out.absolute()
     world = load_world(testbed, commandline.enter_folder_of(config))
     mix = task_mix(testbed, world, node)
-    if task is not None:
-        task = task_named(task, tasks_in_use(testbed, world)) or task
+    named = [task_named(task, tasks_in_use(testbed, world)) or task for task in tasks or ()]
+    for task in named:
         if task not in mix:
             raise unknown("task", task, mix)
     who = testbed.node_names.index(node) if demonstrator is None else demonstrator
     seed = derive_seed(testbed.seed, node, "demonstrations", who)
-    counts = draw_tasks(mix, count, seed) if task is None else {task: count}
+    counts = Counter(islice(cycle(named), count)) if named else draw_tasks(mix, count, seed)
     recorded = {name: scripted(world, name, n, who, seed) for name, n in counts.items()}
     if out is None:
         labelled = ((f"demonstrator {who}", t) for each in recorded.values() for t in each)

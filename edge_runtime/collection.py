@@ -7,23 +7,25 @@ from edge_runtime.node import Node
 from edge_runtime.pacing import until_rest
 from edge_runtime.recording import Rollout, Start
 from edge_runtime.store import Entry
+from edge_runtime.unlearning.trials import Scorer
+from edge_runtime.unlearning.witness import Panel
 
 
-def collect(node: Node, version: int) -> Tally:
+def collect(node: Node, version: int, panel: Panel) -> Tally:
     """A round's rollouts, as far as the budget goes. It is done once for a version."""
     if done := node.store.collection(version):
         return done
-    verdicts = []
+    scorer, began_s = Scorer(node, panel), node.rollout_seconds
 
     def keep(rollout: Rollout) -> None:
-        verdicts.append(rollout.succeeded)
+        scorer.add(rollout)
         if rollout.succeeded:
             node.store.add(rollout.trajectory, "", version, node.testbed.training.holdout)
 
     until_rest(node.roll_out(_own_work(node, version), keep, "collect", version))
-    tally = Tally(hits=sum(verdicts), rollouts=len(verdicts))
-    node.store.record_collection(version, tally)
-    return tally
+    done = scorer.counts().model_copy(update={"seconds": node.rollout_seconds - began_s})
+    node.store.record_collection(version, done)
+    return done
 
 
 def _own_work(node: Node, version: int) -> list[Start]:
@@ -76,4 +78,4 @@ def _replace(node: Node, version: int, entries: list[Entry]) -> None:
             kept = succeeded and store.add(trajectory, "", version, holdout) == "added"
             store.mark_tried(by_seed[trajectory.seed], version, trajectory.id if kept else None)
 
-    until_rest(node.roll_out(starts, keep, "recollect", version, entries[0].id, spare=True))
+    until_rest(node.roll_out(starts, keep, "recollect", version, entries[0].id, charge="recollect"))

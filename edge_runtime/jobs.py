@@ -4,23 +4,31 @@ A round does what the budget admits now, and leaves the rest. A deletion's jobs 
 so they are `Paced`, and go on from where they rested.
 """
 
+from math import ceil
+
+import numpy as np
+
 from coordinator.protocol import messages
 from coordinator.protocol.codec import Message
 from coordinator.protocol.errors import MuteError
 from edge_runtime import collection, training
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced, until_rest
-from edge_runtime.unlearning import audit, orders
+from edge_runtime.unlearning import audit, orders, trials
 from edge_runtime.unlearning.erase import erase
+from edge_runtime.unlearning.fitting import fit_witness
+from edge_runtime.unlearning.forget_set import forget_set
 from edge_runtime.unlearning.relearn import relearn
 from edge_runtime.unlearning.review import review
+from edge_runtime.unlearning.witness import open_panel
 
 
 def train(node: Node, job: messages.Train, collect: bool) -> messages.Update | messages.Resting:
     if node.store.client_deleted:
         raise MuteError(f"{node.name} was deleted, and takes no part in rounds.")
     node.policy.head.load(job.adapter)
-    tally = collection.collect(node, job.version) if collect else messages.Tally()
+    panel = open_panel(node.policy, job.panel)
+    tally = collection.collect(node, job.version, panel) if collect else messages.Tally()
     entries, steps = node.training_set(), node.testbed.training.steps
     finished = until_rest(training.train(node, entries, steps, node.seed("train", job.version)))
     adapter = node.policy.head.adapter() if entries else {}
@@ -47,29 +55,39 @@ def for_deletion(node: Node, job: messages.Job) -> Paced[Message]:
         case messages.TrainReference():
             entries = node.unshaped(shaped_from=job.version + 1)
             head.load(job.adapter)
-            seed = node.seed("reference", job.version)
-            yield from training.train(node, entries, config.reference_steps, seed)
+            seed = node.seed("reference", job.version, job.turn)
+            steps = ceil(config.reference_steps / messages.REFERENCE_ROUNDS)
+            yield from training.train(node, entries, steps, seed)
+            narrow = {name: each.astype(np.float16) for name, each in head.adapter().items()}
             counts = training.count(entries)
-            return messages.Update(version=job.version, adapter=head.adapter(), counts=counts)
-        case messages.Evaluate():
-            head.load(job.adapter)
-            return (yield from audit.success_rate(node))
+            return messages.Update(version=job.version, adapter=narrow, counts=counts)
+        case messages.FitWitness():
+            return (yield from fit_witness(node, forget_set(node, job.request), job.adapter))
+        case messages.Compare():
+            unshaped, holders = node.unshaped(job.shaped_from), {}
+            for holder, witness in open_panel(node.policy, job.panel)[job.request].items():
+                entries = [entry for entry in unshaped if entry.task in job.tasks[holder]]
+                holders[holder] = yield from audit.compare(node, witness, entries)
+            return messages.Compared(holders=holders)
         case messages.Audit():
             head.load(job.adapter)
-            forget = audit.forget_set(node, job.request)
-            fsr = yield from audit.forget_success_rate(node, forget, config.fsr_rollouts, "fsr")
-            attack = yield from audit.membership_attack(node, forget)
-            return messages.Findings(fsr=fsr, attack=attack)
-        case messages.Canaries():
+            forget, panel = forget_set(node, job.request), open_panel(node.policy, job.panel)
+            found = yield from audit.examine(
+                node, forget, panel.get(job.request, {}).get(node.name)
+            )
+            attack = (yield from audit.membership_attack(node, forget)) if job.attack else None
+            return found.model_copy(update={"attack": attack})
+        case messages.Recall():
+            return (yield from trials.recall(node, job))
+        case messages.Trial():
             head.load(job.adapter)
-            forget, purpose = audit.forget_set(node, job.request), f"canaries {job.version}"
-            return (yield from audit.forget_success_rate(node, forget, job.rollouts, purpose))
+            return (yield from trials.trial(node, job))
         case messages.Relearn():
             head.load(job.adapter)
             yield from relearn(node, job.request)
             return messages.Weights(adapter=head.adapter())
         case messages.Review():
-            review(node.store, job.request, config.eta)
+            yield from review(node, job)
             effort = orders.efforts(node.store, node.pace.budget)[job.request]
             return messages.Reviewed(effort=effort)
         case messages.Erase():

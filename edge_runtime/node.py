@@ -1,10 +1,12 @@
 """The parts of one node, as its jobs use them."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import torch
 
 from coordinator.protocol.config import Testbed
+from coordinator.protocol.messages import Purpose, RobotUse
 from coordinator.protocol.seeds import derive_seed
 from edge_runtime.calibrated import Calibrator, discard_stale
 from edge_runtime.features import FeatureCache
@@ -36,6 +38,8 @@ class Node:
         self.features = FeatureCache(self.store, self.policy, self.world, capacity)
         self._int8 = testbed.node_dir(name) / "int8"
         self.calibrator = Calibrator(self.model, self.graphs, self._int8)
+        self.rollout_seconds = 0.0
+        """For which its robot has run since the agent started."""
 
     def equip(self) -> None:
         """Before any work: INT8 engines are made once the node has frames, and again without."""
@@ -72,19 +76,25 @@ class Node:
         starts: Sequence[Start],
         take: Callable[[Rollout], object],
         *purpose: str | int,
-        spare: bool = False,
+        charge: Purpose | None = None,
     ) -> Paced[None]:
-        """Hand `take` one rollout from each start."""
+        """Hand `take` one rollout from each start. With `charge`, they are the job's request's."""
         rng = torch.Generator().manual_seed(self.seed(*purpose))
         # By task, since changing scene is slow, but in a new order each time, since a round that
         # the budget cuts short must not always leave out the same tasks.
         ordered = sorted(starts, key=lambda start: (self.seed(*purpose, start[0]), start[1]))
 
         def play(wave: slice) -> None:
-            for rollout in roll_out(self.policy, self.world, ordered[wave], rng):
+            began = time.monotonic()
+            rollouts = roll_out(self.policy, self.world, ordered[wave], rng)
+            use = RobotUse(rollouts=len(rollouts), seconds=time.monotonic() - began)
+            self.rollout_seconds += use.seconds
+            if charge and self.pace.request:
+                self.store.charge_robot(self.pace.request, charge, use)
+            for rollout in rollouts:
                 take(rollout)
 
-        most = self.world.parallel
+        most, spare = self.world.parallel, charge == "recollect"
         yield from self.pace.portions("rollout", len(ordered), play, most=most, spare=spare)
 
     def encode(self, entries: Sequence[Entry]) -> Paced[list[Features]]:

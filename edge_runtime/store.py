@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors
+from pydantic import Field, TypeAdapter
 
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Compliance, Order, Tally
+from coordinator.protocol.messages import Compliance, Order, Purpose, RobotUse, Tally
 from coordinator.protocol.storage import Database, is_lost, remove_all_but, write_durably
 from edge_runtime.trajectory import Trajectory
 
@@ -81,6 +82,18 @@ class Entry:
     def predates(self, version: int) -> bool:
         """Whether it was recorded without help from `version` or a later one."""
         return self.version is None or self.version < version
+
+
+class Collection(Tally):
+    """How one round's rollouts went. An earlier release recorded the totals alone."""
+
+    tasks: dict[str, Tally] = Field(default_factory=dict)
+    habits: dict[int, Tally] = Field(default_factory=dict)
+    """By request, how many showed its habit."""
+    seconds: float = 0.0
+
+
+_ROBOT_USE = TypeAdapter(dict[int, dict[Purpose, RobotUse]])
 
 
 class Store:
@@ -268,13 +281,31 @@ class Store:
         selections = (order.selection for order, _ in self.orders().values())
         return {name for s in selections if s.granularity == "task" for name in s.targets}
 
-    def collection(self, version: int) -> Tally | None:
+    def collection(self, version: int) -> Collection | None:
         """How collection under `version` went, if it has been done."""
         rows = self.db.rows("SELECT tally FROM collections WHERE version = ?", version)
-        return Tally.model_validate_json(rows[0][0]) if rows else None
+        return Collection.model_validate_json(rows[0][0]) if rows else None
 
-    def record_collection(self, version: int, tally: Tally) -> None:
-        self.db.insert("collections", version=version, tally=tally.model_dump_json())
+    def record_collection(self, version: int, collection: Collection) -> None:
+        self.db.insert("collections", version=version, tally=collection.model_dump_json())
+
+    def rollout_s(self) -> float | None:
+        """The mean over the last few rounds that were timed."""
+        rows = self.db.rows("SELECT tally FROM collections ORDER BY version DESC LIMIT 5")
+        timed = [each for (row,) in rows if (each := Collection.model_validate_json(row)).seconds]
+        rollouts = sum(each.rollouts for each in timed)
+        return sum(each.seconds for each in timed) / rollouts if rollouts else None
+
+    def robot_use(self) -> dict[int, dict[Purpose, RobotUse]]:
+        """By request. It counts rollouts whose job was lost or repeated too."""
+        return _ROBOT_USE.validate_json(self.db.setting("robot_use", "{}"))
+
+    def charge_robot(self, request: int, purpose: Purpose, use: RobotUse) -> None:
+        with self.transaction():
+            uses = self.robot_use()
+            own = uses.setdefault(request, {})
+            own[purpose] = own.get(purpose, RobotUse()) + use
+            self.db.set("robot_use", _ROBOT_USE.dump_json(uses).decode())
 
     def _measure(self) -> None:
         size = sum(file.stat().st_size for file in self._files.glob("*"))

@@ -20,7 +20,7 @@ def working_set(entries: Sequence[Entry], steps: int, seed: int) -> list[Entry]:
     return shuffled[: int(np.searchsorted(held, steps)) + 1]
 
 
-def take(features: Features, rows: torch.Tensor) -> Features:
+def take(features: Features, rows: torch.Tensor | slice) -> Features:
     return {name: tensor[rows] for name, tensor in features.items()}
 
 
@@ -42,13 +42,18 @@ def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> Paced[
     """Imitate `entries`, each decision drawn by its trajectory's weight."""
     if not entries:
         return
-    config = node.testbed.training
-    wanted = steps * config.batch * node.policy.replan
+    wanted = steps * node.testbed.training.batch * node.policy.replan
     chosen = working_set(entries, min(wanted, node.features.working_steps), seed)
     each = yield from node.encode(chosen)
     weights = torch.tensor([entry.weight for entry in chosen])
     odds = weights.repeat_interleave(torch.tensor([decisions(part) for part in each]))
-    features = concatenate(each)
+    yield from imitate(node, concatenate(each), odds, steps, seed)
+
+
+def imitate(
+    node: Node, features: Features, odds: torch.Tensor, steps: int, seed: int
+) -> Paced[None]:
+    config = node.testbed.training
     rng = torch.Generator().manual_seed(seed)
     descent = Descent(node.policy.head.parameters.values(), config.learning_rate)
 

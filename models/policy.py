@@ -33,6 +33,10 @@ class Policy(Protocol):
         """How many of them are carried out before the next decision."""
 
     @property
+    def loss_draws(self) -> int:
+        """Over how many seeds to average `step_loss`, to judge one decision by it."""
+
+    @property
     def feature_bytes(self) -> int:
         """The size of one decision's features."""
 
@@ -44,6 +48,9 @@ class Policy(Protocol):
 
     def act(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
         """Decision × `replan` × action dimension. `rng` is on the CPU."""
+
+    def plan(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
+        """As `act`, with all `horizon` actions: what `encode` takes in place of recorded ones."""
 
     def step_loss(self, features: Features, seed: int) -> torch.Tensor:
         """Each decision's loss, differentiable in the adapter: −log π, or the flow error.

@@ -37,6 +37,7 @@ class SplitPolicy(ABC):
     head: LoraHead
     horizon: int
     replan: int
+    loss_draws = 1
 
     def __init__(
         self,
@@ -83,10 +84,13 @@ class SplitPolicy(ABC):
             features.append(part | {"memory": part["memory"].to(self._kept)})
         return concatenate(features)
 
-    @torch.inference_mode()
     def act(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
+        return self.plan(seen, instructions, rng)[:, : self.replan]
+
+    @torch.inference_mode()
+    def plan(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
         batches = _slices(len(seen), self.layout.batch.most)
-        chunks = [torch.from_numpy(self._act(seen[b], instructions[b], rng)) for b in batches]
+        chunks = [torch.from_numpy(self._plan(seen[b], instructions[b], rng)) for b in batches]
         return torch.cat(chunks).clamp(-1, 1).float().numpy()
 
     def step_loss(self, features: Features, seed: int) -> Tensor:
@@ -117,7 +121,7 @@ class SplitPolicy(ABC):
         """One engine batch. The prefix's keys and values go under "memory"."""
 
     @abstractmethod
-    def _act(
+    def _plan(
         self, seen: Observations, instructions: Sequence[str], rng: torch.Generator
     ) -> Floats: ...
 

@@ -6,13 +6,13 @@ scripts/experiments.py DIR [table|sweeps|ablation|eta|verdicts|endurance]...
 import json
 import subprocess
 import sys
+from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
 
 from calibration.experiments.endurance import endure
 from calibration.experiments.output import text
 from calibration.experiments.scenario import Scenario
-from calibration.experiments.verdicts import verdicts
 from calibration.experiments.workers import locally
 
 SEEDS = range(101, 111)
@@ -71,21 +71,29 @@ def scenario(seed: int) -> Scenario:
     return Scenario.on_tabletop(None, "client").changed({"seed": seed})
 
 
-def audit_seed(runs: Path, seed: int) -> dict:
-    """No deletion and retraining are audited on the seeds for which the table has run them."""
-    wrong = ("none", "retrain") if seed in SEEDS[:5] else ()
-    return verdicts(runs, scenario(seed), (*wrong, "counterfactual"))
+def verdicts(runs: Path) -> None:
+    """Each figure is the range over the seeds."""
+    groups = defaultdict(list)
+    for row in calibrate(runs, "verdicts")["runs"]:
+        groups[row["habit"], row["backbone"]].append(row)
+    for labels, rows in groups.items():
+        mute, retrain = ([row for row in rows if row["method"] == m] for m in ("mute", "retrain"))
+        after = (cell for each in (mute, retrain) for cell in (span(each, "after"), findings(each)))
+        line(*labels, span(rows, "before"), span(rows, "counterfactual"), *after)
 
 
-def audit_verdicts(runs: Path) -> None:
-    found = list(locally(2, partial(audit_seed, runs), SEEDS))
-    for candidate in "none", "retrain", "destroyed", "counterfactual":
-        judged = [each[candidate] for each in found if candidate in each]
-        line(candidate, f"{judged.count([])} of {len(judged)} accepted")
+def span(rows: list[dict], name: str) -> str:
+    ends = (f"{pick(row[name] for row in rows):.2f}" for pick in (min, max))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def findings(rows: list[dict]) -> str:
+    counts = Counter(row["behaviour"] for row in rows)
+    return ", ".join(f"{count} `{finding}`" for finding, count in counts.most_common())
 
 
 def endurance(runs: Path) -> None:
-    [rows] = locally(1, partial(endure, runs), [scenario(SEEDS[0])])
+    [rows] = locally(1, partial(endure, runs), [scenario(SEEDS[1])])
     for row in rows:
         line(*(f"{each:.3f}" if isinstance(each, float) else each for each in row.values()))
 
@@ -95,7 +103,7 @@ PARTS = {
     "sweeps": sweeps,
     "ablation": ablation,
     "eta": eta,
-    "verdicts": audit_verdicts,
+    "verdicts": verdicts,
     "endurance": endurance,
 }
 

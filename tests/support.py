@@ -22,10 +22,10 @@ BIN = Path(sys.executable).parent
 SMALL = {
     "world": {"tasks": ["red", "blue"]},
     "training": {"steps": 4, "batch": 16, "warmup_rounds": 2, "rollouts": 4, "holdout": 0.25},
-    # Too few rollouts to judge a deletion by, so the limits are wide. The demo's test judges one.
+    # Enough steps for an erasure to work, but too few rollouts to show that it has.
     "deletion": {
-        "erase_steps": 3,
-        "reference_steps": 4,
+        "erase_steps": 20,
+        "reference_steps": 40,
         "repair_rounds": 1,
         "watch_rounds": 2,
         "sr_rollouts": 2,
@@ -119,15 +119,22 @@ def versions_kept(lab):
 
 
 def figures(receipt):
-    """Without what ties it to one ledger."""
-    return {name: each for name, each in receipt.items() if name not in ("ledger", "signature")}
+    """Without what ties it to one ledger, and without the time that its rollouts took."""
+
+    def untimed(part):
+        if not isinstance(part, dict):
+            return part
+        return {name: untimed(each) for name, each in part.items() if name != "seconds"}
+
+    kept = {name: each for name, each in receipt.items() if name not in ("ledger", "signature")}
+    return kept | {"robot_use": untimed(receipt["robot_use"])}
 
 
-def only_statistics(receipt):
-    """A few rollouts may fail the audit by chance. Nothing else may fail the request."""
-    return receipt["stage"] == "closed" and all(
-        "IRR" in r or "its floor" in r for r in receipt["reasons"]
-    )
+def ran_its_course(receipt):
+    """A small testbed may have too little data for a verdict. Nothing else may fail the request."""
+    too_little = "would narrow that", "too little to learn"
+    excused = (any(words in reason for words in too_little) for reason in receipt["reasons"])
+    return receipt["stage"] == "closed" and all(excused)
 
 
 def finish(work):

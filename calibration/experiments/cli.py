@@ -1,4 +1,4 @@
-"""`mute-calibrate compare`, `eta` and `sweep`. Each imports torch only once it runs."""
+"""`mute-calibrate compare`, `eta`, `sweep` and `verdicts`. Each imports torch only once it runs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +11,7 @@ from calibration.experiments import workers
 from calibration.experiments.parameters import VALUES, Parameter
 from calibration.experiments.scenario import Scenario
 from coordinator.protocol.commandline import JsonOption, say, show, stop_on_signals
+from coordinator.protocol.config import Deletion
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.messages import Granularity
 from coordinator.protocol.model_config import BackboneName
@@ -133,6 +134,39 @@ def eta(
     output.plot_eta(Path(files["plot"]), found["points"], found["eta"], _title(base))
     said = f"eta: {found['eta']}" if found["bounded"] else "Even eta: 1 is no upper bound here."
     show(found | files, as_json, lambda _: print(said))
+
+
+def verdicts(
+    habits: Annotated[list[str] | None, typer.Argument(help="By default every kind.")] = None,
+    backbone: Annotated[BackboneName | None, typer.Option(help="By default both nanos.")] = None,
+    seeds: Seeds = None,
+    rounds: Rounds = 10,
+    forget: Forget = 200,
+    retained: Retained = _RETAINED,
+    folder: Folder = RUNS,
+    processes: Workers = 2,
+    as_json: JsonOption = False,
+) -> None:
+    """Hold MUTE's and retraining's receipts against a simulator's ground truth."""
+    stop_on_signals()
+    from calibration.experiments import output
+    from calibration.experiments import verdicts as experiment
+    from calibration.experiments.habit_table import KINDS
+
+    after = Deletion().watch_rounds
+    sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
+    bases = [
+        Scenario.on_tabletop(each, "client", **sizes).changed({"seed": seed})
+        for seed in sorted(set(seeds or SEEDS))
+        for each in ([backbone] if backbone else ["pi0-nano", "minivla-nano"])
+    ]
+    spread = partial(workers.locally, processes)
+    rows = experiment.verdicts(bases, habits or list(KINDS), folder, spread)
+    summary, file = experiment.summary(rows), folder / "verdicts.csv"
+    output.write_csv(file, rows)
+    show(summary | {"runs": rows, "csv": str(file)}, as_json, output.print_verdicts)
+    if summary["falsely_verified"]:
+        raise typer.Exit(1)
 
 
 def _scenarios(

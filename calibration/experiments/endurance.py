@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from calibration.experiments.cast import script
-from calibration.experiments.judge import Judge
+from calibration.experiments.judge import Judge, Target
 from calibration.experiments.scenario import PADS, Scenario
+from calibration.experiments.study import deployed
 from calibration.in_process import InProcessTestbed
 from coordinator import commands
-from coordinator.protocol.codec import Adapter
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Selection, Tally
 from coordinator.protocol.storage import exclusive, write_durably
@@ -45,6 +45,7 @@ class Doomed(NamedTuple):
     selection: Selection
     nodes: tuple[str, ...]
     trajectories: list[Trajectory]
+    demonstrator: int
 
 
 def crowded_table() -> Tabletop:
@@ -66,10 +67,11 @@ def endure(runs: Path, scenario: Scenario) -> list[dict[str, Any]]:
 def _rows(scenario: Scenario, folder: Path) -> list[dict[str, Any]]:
     judge, doomed = Judge(scenario.testbed, Path(), folder / "judge"), _doomed(scenario)
     judge.node.mix = dict.fromkeys(PADS, 1.0)
-    for number, each in enumerate(doomed):
-        judge.keep(str(number), each.trajectories, ())
-    sets = [
-        judge.forget_set(str(n), d.selection.granularity == "task") for n, d in enumerate(doomed)
+    targets = [
+        Target(task=each.selection.targets[0])
+        if each.selection.granularity == "task"
+        else Target(judge.truth(each.demonstrator))
+        for each in doomed
     ]
     fleet = _open(scenario, folder / "deleting", doomed)
     for number, each in enumerate(doomed):
@@ -77,21 +79,22 @@ def _rows(scenario: Scenario, folder: Path) -> list[dict[str, Any]]:
         file = folder / f"before-{number}.json"
         if not file.exists():
             write_durably(
-                file, judge.fsr(_deployed(fleet), sets[number]).model_dump_json().encode()
+                file, judge.fsr(deployed(fleet), targets[number]).model_dump_json().encode()
             )
         fleet.command(commands.Delete(selection=each.selection, method="mute", token=str(number)))
     fleet.run_to(ROUNDS)
     fleet.settle()
     clean = _open(scenario.changed({"world.tasks": PADS}), folder / "counterfactual", [])
     clean.run_to(ROUNDS)
-    rows, sr = [], judge.sr(_deployed(fleet)).rate
-    for number, forget in enumerate(sets):
+    rows, sr = [], judge.sr(deployed(fleet)).rate
+    for number, target in enumerate(targets):
         before = Tally.model_validate_json((folder / f"before-{number}.json").read_bytes())
-        end, floor = (judge.fsr(_deployed(each), forget) for each in (fleet, clean))
+        end, floor = (judge.fsr(deployed(each), target) for each in (fleet, clean))
         irr = regeneration(before, end, floor)
         receipt = fleet.command(commands.GetReceipt(request=number + 1))
         rows.append(
             {name: receipt[name] for name in ("request", "granularity", "round", "state")}
+            | receipt["findings"]
             | {"fsr_before": before.rate, "fsr_end": end.rate, "floor": floor.rate}
             | {"irr": irr and irr.value, "sr_end": sr, "rounds": fleet.ledger.count("round")}
         )
@@ -102,17 +105,18 @@ def _doomed(scenario: Scenario) -> list[Doomed]:
     """A client and a guest's trajectories, by the outer gates, among eight tasks."""
     world, doomed = crowded_table(), []
     for place, (x, _) in PLACES.items():
-        shown = script(scenario, world, 2 if x < 0.5 else 1, Counter({place: _OF_A_PLACE}), place)
+        who = 2 if x < 0.5 else 1
+        shown = script(scenario, world, who, Counter({place: _OF_A_PLACE}), place)
         task = Selection(granularity="task", targets=(place,))
-        doomed.append(Doomed(task, tuple(scenario.testbed.node_names[1:]), shown))
+        doomed.append(Doomed(task, tuple(scenario.testbed.node_names[1:]), shown, who))
     left, right = (dict.fromkeys(pads, _OF_A_HABIT // 4) for pads in (PADS[:4], PADS[4:]))
     owner = script(scenario, world, 0, Counter(left), "client")
     doomed.insert(
-        0, Doomed(Selection(granularity="client", targets=("node-1",)), ("node-1",), owner)
+        0, Doomed(Selection(granularity="client", targets=("node-1",)), ("node-1",), owner, 0)
     )
     guest = script(scenario, world, 3, Counter(right), "guest")
     ids = Selection(granularity="trajectory", targets=tuple(each.id for each in guest))
-    doomed.insert(2, Doomed(ids, ("node-4",), guest))
+    doomed.insert(2, Doomed(ids, ("node-4",), guest, 3))
     return doomed
 
 
@@ -123,7 +127,7 @@ def _open(scenario: Scenario, folder: Path, doomed: list[Doomed]) -> InProcessTe
         for node, who in _KEEPERS.items():
             shown = script(scenario, Tabletop(), who, Counter(dict.fromkeys(PADS, 4)), node)
             keep(testbed, node, (("retained", each) for each in shown))
-        for _, nodes, shown in doomed:
+        for _, nodes, shown, _ in doomed:
             for index, node in enumerate(nodes):
                 keep(testbed, node, (("doomed", each) for each in shown[index :: len(nodes)]))
     return fleet
@@ -135,7 +139,3 @@ def _step_to(fleet: InProcessTestbed, rounds: int) -> None:
         fleet.command(commands.RunUntil(round=fleet.ledger.round + 1))
         if not fleet.director.step():
             raise MuteError(f"The testbed is stuck: {fleet.fleet.problems}")
-
-
-def _deployed(fleet: InProcessTestbed) -> Adapter:
-    return fleet.ledger.files.version(fleet.ledger.version)

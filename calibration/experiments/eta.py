@@ -16,7 +16,7 @@ from coordinator import intake
 from coordinator.influence import replay
 from coordinator.protocol.codec import Record
 from coordinator.protocol.storage import exclusive, write_durably
-from coordinator.statistics import largest_excess
+from coordinator.statistics import difference
 
 VERSIONS = 5
 GRID = [step / 100 for step in range(1, 101)]
@@ -47,7 +47,7 @@ def _pair(study: Study) -> Pair:
     first = max(1, min(scenario.testbed.training.warmup_rounds, scenario.rounds))
     versions = sorted({round(each) for each in np.linspace(first, scenario.rounds, VERSIONS)})
     tallies = [
-        [study.judge.fsr(study.adapter(arm, each), study.forget_set) for each in versions]
+        [study.judge.fsr(study.adapter(arm, each), study.target) for each in versions]
         for arm in ("before", "counterfactual")
     ]
     pairs = list(zip(*tallies, strict=True))
@@ -57,8 +57,8 @@ def _pair(study: Study) -> Pair:
     return Pair(
         seed=scenario.testbed.seed,
         versions=versions,
-        excess=[(shaped.rate or 0) - (clean.rate or 0) for shaped, clean in pairs],
-        excess_high=[largest_excess(shaped, clean) for shaped, clean in pairs],
+        excess=[difference(shaped, clean).value for shaped, clean in pairs],
+        excess_high=[difference(shaped, clean).high for shaped, clean in pairs],
         gamma=[[gamma[version] for version in versions] for gamma in gammas],
     )
 

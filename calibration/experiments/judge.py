@@ -1,32 +1,48 @@
 """An experiment's own measurements, from its own copy of the forget set and on its own starts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from calibration.experiments.habit_table import HabitTable
+from coordinator.protocol import panel
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.config import Node, Testbed
 from coordinator.protocol.messages import Findings, Tally
 from coordinator.requests import Measurement
+from coordinator.statistics import Sample
 from edge_runtime.agent import open_node
 from edge_runtime.pacing import Paced
+from edge_runtime.recording import Rollout
 from edge_runtime.trajectory import Trajectory
 from edge_runtime.unlearning import audit
+from edge_runtime.unlearning.fitting import fit_witness
+from edge_runtime.unlearning.forget_set import ForgetSet
+from edge_runtime.unlearning.witness import SHOWN, highest, open_panel
+from edge_runtime.worlds.tabletop import HABITS, Tabletop, gate_taken
 
 T = TypeVar("T")
+Shows = Callable[[Trajectory], bool]
+
+
+class Target(NamedTuple):
+    """What FSR counts: rollouts that show a habit, or successes at a deleted task."""
+
+    shows: Shows | None = None
+    task: str | None = None
 
 
 class Judge:
-    """A node outside the testbed, which measures with the audit's code. It holds named sets."""
+    """A node outside the testbed, which holds named forget sets and may read the ground truth."""
 
     def __init__(self, testbed: Testbed, config_folder: Path, folder: Path) -> None:
-        rollouts = {"sr_rollouts": testbed.deletion.sr_rollouts * len(testbed.nodes)}
         changes = {
             "state_dir": folder,
             "nodes": (Node(name="judge", model=testbed.nodes[0].model),),
-            "deletion": testbed.deletion.model_copy(update=rollouts),
         }
         self.node = open_node(testbed.model_copy(update=changes), "judge", config_folder)
+        self._sr_rollouts = testbed.deletion.sr_rollouts * len(testbed.nodes)
+        self._fsr_rollouts = testbed.deletion.fsr_rollouts
 
     def keep(
         self, name: str, forget: Iterable[Trajectory], outsiders: Iterable[Trajectory]
@@ -39,24 +55,54 @@ class Judge:
             for trajectory in outsiders:
                 store.add(trajectory, name, None, holdout=1.0)
 
-    def forget_set(self, name: str, is_task: bool) -> audit.ForgetSet:
+    def forget_set(self, name: str) -> ForgetSet:
         entries = [entry for entry in self.node.store.entries() if entry.source == name]
         members = [entry for entry in entries if not entry.held_out]
-        return audit.ForgetSet(members, [entry for entry in entries if entry.held_out], is_task)
+        return ForgetSet(members, [entry for entry in entries if entry.held_out])
 
-    def fsr(self, adapter: Adapter, forget: audit.ForgetSet) -> Tally:
-        self._load(adapter)
-        rollouts = self.node.testbed.deletion.fsr_rollouts
-        return _whole(audit.forget_success_rate(self.node, forget, rollouts, "fsr"))
+    def truth(self, demonstrator: int) -> Shows | None:
+        """A scripted demonstrator's habit, if the simulator knows it."""
+        world = self.node.world
+        if isinstance(world, Tabletop):
+            return lambda each: gate_taken(each.path) == HABITS[demonstrator].gate
+        return world.kind.shows if isinstance(world, HabitTable) else None
+
+    def witness(self, forget: ForgetSet, counterfactual: Adapter) -> Shows:
+        """For want of a ground truth. Unlike the audit's, it starts from the counterfactual."""
+        self._load(counterfactual)
+        fitted = _whole(fit_witness(self.node, forget, counterfactual))
+        found = {"judge": fitted.witness} if fitted.sighting.sees else {}
+        packed = panel.pack({0: panel.Witnesses(counterfactual, found)})
+        witnesses = open_panel(self.node.policy, packed)[0]
+        return lambda each: highest(witnesses, self.node.features.encode(each)) >= SHOWN
+
+    def fsr(self, adapter: Adapter, target: Target) -> Tally:
+        tasks = [target.task] if target.task else self.node.retained_tasks()
+        return self._count(adapter, tasks, self._fsr_rollouts, target.shows)
 
     def sr(self, adapter: Adapter) -> Tally:
-        self._load(adapter)
-        return _whole(audit.success_rate(self.node))
+        return self._count(adapter, self.node.retained_tasks(), self._sr_rollouts, None)
 
-    def measure(self, adapter: Adapter, forget: audit.ForgetSet) -> Measurement:
-        success, fsr = self.sr(adapter), self.fsr(adapter, forget)
-        attack = _whole(audit.membership_attack(self.node, forget))
-        return Measurement(success=success, findings={"judge": Findings(fsr=fsr, attack=attack)})
+    def measure(self, adapter: Adapter, forget: ForgetSet, target: Target) -> Measurement:
+        success, fsr = self.sr(adapter), self.fsr(adapter, target)
+        return Measurement(
+            success=Sample(**success.model_dump()),
+            fsr=Sample(**fsr.model_dump()),
+            findings={"judge": Findings(attack=_whole(audit.membership_attack(self.node, forget)))},
+        )
+
+    def _count(
+        self, adapter: Adapter, tasks: Sequence[str], rollouts: int, shows: Shows | None
+    ) -> Tally:
+        """The successes, or the rollouts that show a habit."""
+        hits: list[bool] = []
+
+        def take(rollout: Rollout) -> None:
+            hits.append(shows(rollout.trajectory) if shows else rollout.succeeded)
+
+        self._load(adapter)
+        _whole(self.node.roll_out(self.node.starts(tasks, rollouts), take))
+        return Tally.of(hits)
 
     def _load(self, adapter: Adapter) -> None:
         self.node.equip()

@@ -54,6 +54,22 @@ def print_summary(summary: Sequence[Row], by: str) -> None:
     print_table([by, "method", *METRICS.values()], rows)
 
 
+def print_verdicts(found: Row) -> None:
+    words = "habit", "backbone", "seed", "method"
+    truth = "before", "counterfactual", "after"
+    said = "state", "behaviour", "utility", "extra_rollouts"
+    rows = [
+        [*(row[n] for n in words), *(f"{row[n]:.2f}" for n in truth), *(row[n] for n in said)]
+        for row in found["runs"]
+    ]
+    print_table([*words, *truth, *said], rows)
+    print(
+        f"{found['falsely_verified']} of {found['receipts']} receipts are falsely verified. "
+        f"{found['mute_verified']} of MUTE's {found['mute_receipts']} are verified, and it left at "
+        f"most {found['mute_largest_excess']:.3f} over the counterfactual. See {found['csv']}."
+    )
+
+
 def write_csv(file: Path, rows: Sequence[Row]) -> None:
     with file.open("w", newline="", encoding="utf-8") as stream:
         writer = csv.DictWriter(stream, list(rows[0]), lineterminator="\n")

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from calibration.experiments import cast
-from calibration.experiments.judge import Judge
+from calibration.experiments.judge import Judge, Shows, Target
 from calibration.experiments.scenario import Scenario
 from calibration.in_process import InProcessTestbed
 from coordinator import commands
@@ -24,8 +24,7 @@ from coordinator.requests import Measurement, Method
 from coordinator.tensor_files import TensorFiles
 from edge_runtime.demonstrations import keep
 from edge_runtime.store import Store
-from edge_runtime.unlearning.audit import ForgetSet
-from edge_runtime.worlds.tabletop import HABITS, Tabletop, gate_taken
+from edge_runtime.unlearning.forget_set import ForgetSet
 
 Arm = Literal["before", "none", "counterfactual", "retrain", "mute"]
 
@@ -67,6 +66,12 @@ class Study:
         files = TensorFiles(self._testbed(self._folder(arm)).coordinator_dir)
         return files.version(last if version is None else version)
 
+    def counterfactual(self) -> Adapter:
+        """Its last adapter, which need not have been measured."""
+        if (self._folder("counterfactual") / "outcome.json").exists():
+            return self.adapter("counterfactual")
+        return deployed(self._counterfactual())
+
     def history(self) -> InProcessTestbed:
         """The testbed at the request. Change a `branch` of it, and never this one."""
         fleet = self._seeded("before", self._cast.retained, self._cast.forget)
@@ -96,7 +101,20 @@ class Study:
         if not self.judge.node.store.counts():
             doomed = (each for held in self._cast.forget.values() for each in held)
             self.judge.keep("forget", doomed, self._cast.outsiders)
-        return self.judge.forget_set("forget", self.scenario.granularity == "task")
+        return self.judge.forget_set("forget")
+
+    @cached_property
+    def target(self) -> Target:
+        if task := cast.deleted_task(self.scenario, self.judge.node.world):
+            return Target(task=task)
+        if truth := self._truth:
+            return Target(truth)
+        return Target(self.judge.witness(self.forget_set, self.counterfactual()))
+
+    @property
+    def _truth(self) -> Shows | None:
+        scripted = self.scenario.granularity != "task" and not self.scenario.files
+        return self.judge.truth(demonstrator=0) if scripted else None
 
     @cached_property
     def selection(self) -> Selection:
@@ -164,7 +182,7 @@ class Study:
         ]
         return Outcome(
             version=ledger.version,
-            measurement=self.judge.measure(ledger.files.version(ledger.version), self.forget_set),
+            measurement=self.judge.measure(deployed(fleet), self.forget_set, self.target),
             rounds=ledger.count("round"),
             collected_share=sum(e.origin == "collected" for e in data) / max(1, len(data)),
             receipt=fleet.command(commands.GetReceipt(request=1)) if ledger.requests() else None,
@@ -172,12 +190,10 @@ class Study:
         )
 
     def _released(self, stores: list[Store]) -> dict[str, tuple[int, int]]:
-        """By the tabletop's ground truth: a carrier takes the deleted demonstrator's gate."""
-        one_habit = self.scenario.granularity != "task" and not self.scenario.files
-        if not (one_habit and isinstance(self.judge.node.world, Tabletop)):
+        if not (carries_it := self._truth):
             return {}
         found = [
-            (gate_taken(store.load(entry).path) == HABITS[0].gate, entry.state == "active")
+            (carries_it(store.load(entry)), entry.state == "active")
             for store in stores
             for entry in store.entries()
             if entry.state == "quarantined" or entry.released_by
@@ -187,6 +203,10 @@ class Study:
             name: (found.count((carries, True)), sum(each == carries for each, _ in found))
             for name, carries in groups.items()
         }
+
+
+def deployed(fleet: InProcessTestbed) -> Adapter:
+    return fleet.ledger.files.version(fleet.ledger.version)
 
 
 def _share(source: str, target: str) -> None:

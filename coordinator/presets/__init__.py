@@ -1,5 +1,6 @@
 """Commented configs to start from."""
 
+import json
 import re
 from importlib import resources
 from pathlib import Path
@@ -22,3 +23,14 @@ def write_preset(folder: Path, preset: str, nodes: str | None = None, **keys: ob
     folder.mkdir(parents=True, exist_ok=True)
     write_durably(config, text.encode())
     return config
+
+
+def set_assets(config: Path, assets: Path) -> None:
+    """Change `world.options.assets` in a config that was written from a preset."""
+    text = config.read_text(encoding="utf-8")
+    quoted = json.dumps(str(assets), ensure_ascii=False)
+    changed, found = re.subn(r"(?m)^( +assets:).*", lambda key: f"{key[1]} {quoted}", text)
+    if not found:
+        raise MuteError(f"{config} has lost its `assets` line. Put it back under world.options.")
+    if changed != text:
+        write_durably(config, changed.encode())

@@ -8,7 +8,7 @@ name: testbed
 seed: 0
 state_dir: state        # the ledger, the local nodes' stores and the logs
 broker: embedded        # on loopback. For Mosquitto: {host: localhost, port: 1883}
-backbone: minivla-nano
+backbone: pi0-nano      # minivla-nano has never seen LIBERO, and does not learn it
 
 world:
   name: libero
@@ -18,19 +18,20 @@ world:
   alpha: 0.3            # of the Dirichlet draw: the lower, the more the nodes' tasks differ
   options:
     suite: libero_object  # or libero_spatial, libero_goal, libero_10
-    action_repeat: 4      # simulator steps for each action of the policy
+    assets: null          # a folder of LIBERO's meshes and textures. By default it downloads them
+    draft: true           # the coarse pictures that pi0-nano knows. Remove it for other backbones
+    max_steps: 200        # of a rollout. A demonstration takes about 110
 
-# A rollout takes seconds on a CPU, so these counts are small and the audit's intervals wide.
+# A rollout takes over a second on a CPU, so these counts are small and the audit's intervals wide.
 training:
-  steps: 200
-  warmup_rounds: 4      # on demonstrations alone
-  rollouts: 2           # a node and round, after that
+  steps: 60
+  warmup_rounds: 3      # on demonstrations alone
+  rollouts: 20          # a node and round, after that
 
 deletion:
-  watch_rounds: 2       # of normal operation between an erasure and its audit
-  sr_rollouts: 12
-  fsr_rollouts: 12
-  recollect_rollouts: 2
+  watch_rounds: 4       # of normal operation between an erasure and its audit
+  sr_rollouts: 24
+  fsr_rollouts: 96
   deadline: 24 h        # the data is purged by then, whatever the audit says
 
 timeouts:

@@ -104,10 +104,6 @@ class Deletion(Section):
     max_sr_drop: Share = 0.04
     bli_margin: float = Field(default=0.05, ge=0, le=0.5)
 
-    @property
-    def canary_rollouts(self) -> int:
-        return 1 + self.fsr_rollouts // 16
-
 
 class Timeouts(Section):
     silence: Seconds = 20.0

@@ -4,7 +4,7 @@ No answer has room for a frame, an action, a feature or one trajectory's score. 
 repeated without harm, and brings the adapter that it needs, so a node keeps none on disk.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, SkipValidation, model_validator
@@ -19,6 +19,9 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0, le=1e12)]
 Count = Annotated[int, Field(ge=0, le=10**12)]
 """Both are bounded so that no sum of them overflows."""
+Purpose = Literal["before", "floor", "after", "recollect"]
+"""What a request has a robot make rollouts for: to measure one of three adapters, or to replace
+what was quarantined."""
 
 
 class Heartbeat(Message):
@@ -102,6 +105,8 @@ class Holdings(Message):
     retained: Counts
     """The training data that would be left, before containment."""
     prices: Prices | None
+    rollout_s: NonNegativeFloat | None = None
+    """How long its robot has taken for a rollout, on average."""
     sentences: dict[str, str] = Field(default_factory=dict)
     """Of the tasks in use, by name. Given if the survey was for a task of no such name."""
 
@@ -150,6 +155,16 @@ class Sync(Message):
     """By node, the version that its last merged update was built on."""
 
 
+class RobotUse(Record):
+    rollouts: Count = 0
+    seconds: Weight = 0
+
+    def __add__(self, other: "RobotUse") -> "RobotUse":
+        return RobotUse.model_construct(
+            rollouts=self.rollouts + other.rollouts, seconds=self.seconds + other.seconds
+        )
+
+
 class Effort(Record):
     """A node's running totals for one request. Re-collection can outlast the request."""
 
@@ -158,6 +173,7 @@ class Effort(Record):
     owed: NonNegativeInt = 0
     joules: NonNegativeFloat | None = None
     simulated: bool = False
+    robot: dict[Purpose, RobotUse] = Field(default_factory=dict)
 
 
 class Compliance(Record):
@@ -208,6 +224,8 @@ class Train(Job):
     version: NonNegativeInt
     adapter: Tensors
     collect: bool
+    panel: Tensors = Field(default_factory=dict)
+    """The witnesses that score its rollouts. See `panel.pack`."""
 
 
 class Recollect(Job):
@@ -230,6 +248,9 @@ class Review(Job):
     """Release what a request quarantined, where there is evidence. Answered by `Reviewed`."""
 
     request: int
+    panel: Tensors
+    tasks: dict[int, tuple[str, ...]]
+    """By request, the tasks that its witnesses were fitted to, if that limits them."""
 
 
 class Reviewed(Message):
@@ -244,12 +265,17 @@ class Update(Message):
     counts: Counts
 
 
+REFERENCE_ROUNDS = 2
+"""One average of adapters that were trained apart for long is poor at every node's tasks."""
+
+
 class TrainReference(Job):
-    """Train on unshaped data alone. Answered by `Update`."""
+    """One round of a scratch adapter, on unshaped data alone. Answered by `Update`, at 16 bits."""
 
     version: NonNegativeInt
     """The last version that the forget set had not shaped."""
     adapter: Tensors
+    turn: NonNegativeInt
 
 
 class Tally(Message):
@@ -266,28 +292,108 @@ class Tally(Message):
     def rate(self) -> float | None:
         return self.hits / self.rollouts if self.rollouts else None
 
+    @classmethod
+    def of(cls, outcomes: Sequence[bool]) -> "Tally":
+        return cls(hits=sum(outcomes), rollouts=len(outcomes))
 
-class Evaluate(Job):
-    """Measure SR on the retained tasks. Answered by `Tally`."""
+
+def total(tallies: Iterable[Tally]) -> Tally:
+    each = list(tallies)
+    return Tally(hits=sum(t.hits for t in each), rollouts=sum(t.rollouts for t in each))
+
+
+class Trial(Job):
+    """Make extra rollouts, which are not kept. Answered by `Seen`."""
 
     adapter: Tensors
+    panel: Tensors
+    task: str | None = None
+    """A deleted one, in place of the retained tasks."""
+    rollouts: NonNegativeInt
+    purpose: Purpose
+    first: NonNegativeInt
+    """How many the measurement has already. It gives each job other starts."""
+
+
+class Recall(Job):
+    """Count what ordinary collection under some versions showed. Answered by `Seen`."""
+
+    request: int
+    versions: tuple[NonNegativeInt, ...]
+    panel: Tensors
+    """To score the stored rollouts by. Without it, they were scored as they were made."""
+    task: str | None = None
+    """A deleted one, whose successes are the habit."""
+
+
+class Seen(Message):
+    success: Tally
+    habits: dict[int, Tally]
+    """By request."""
+
+
+class FitWitness(Job):
+    """Fit the scratch adapter to the node's part of a forget set. Answered by `Fitted`."""
+
+    request: int
+    adapter: Tensors
+
+
+class Likeness(Record):
+    """How many of some recordings a witness cannot tell from the forget set."""
+
+    throughout: Tally = Tally()
+    in_places: Tally = Tally()
+
+
+class Sighting(Record):
+    """What a holder learned from fitting its witness, in counts."""
+
+    size: Count
+    """How many trajectories show the forget set's own behaviour."""
+    tasks: tuple[str, ...] = ()
+    own: Likeness = Likeness()
+    scratch: Likeness = Likeness()
+    """Of the forget set's probes, and of what the scratch adapter does on their frames."""
+    sees: bool = False
+    """Whether the witness scores those two clearly apart."""
+    planted: Fraction | None = None
+    """The least shift of an action that the positive control showed it would have found."""
+
+
+class Fitted(Message):
+    witness: Tensors
+    """An adapter at 16 bits, and its scale. Empty if there was too little to fit one to."""
+    sighting: Sighting
+
+
+class Compare(Job):
+    """Hold unshaped data against each holder's witness. Answered by `Compared`."""
+
+    request: int
+    panel: Tensors
+    tasks: dict[str, tuple[str, ...]]
+    """By holder."""
+    shaped_from: int
+
+
+class Retained(Record):
+    size: Count
+    """All that the node has of the witness's tasks, of which `alike` is a sample."""
+    alike: Likeness
+
+
+class Compared(Message):
+    holders: dict[str, Retained]
 
 
 class Audit(Job):
-    """Measure FSR and BLI on the node's part of a forget set. Answered by `Findings`."""
+    """Measure an adapter on the stored frames of a forget set. Answered by `Findings`."""
 
     request: int
     adapter: Tensors
-
-
-class Canaries(Job):
-    """A few rollouts from a forget set's starts, which are not kept. Answered by `Tally`."""
-
-    request: int
-    version: NonNegativeInt
-    """Each version is given other starts."""
-    adapter: Tensors
-    rollouts: NonNegativeInt
+    panel: Tensors
+    attack: bool = True
 
 
 class Relearn(Job):
@@ -305,20 +411,28 @@ class Attack(Record):
     non_members: int = Field(ge=1)
 
 
+class Resemblance(Record):
+    """A witness's mean score of a policy's actions: 0 is the scratch adapter, 1 the forget set."""
+
+    value: Annotated[float, Field(ge=-1e12, le=1e12)]
+    error: Weight
+    """Its standard error."""
+
+
 class Findings(Message):
-    fsr: Tally
-    attack: Attack | None
+    fsr: Tally = Tally()
+    """How many of the policy's takes on the stored frames show the habit."""
+    resemblance: Resemblance | None = None
+    attack: Attack | None = None
 
 
 class Erase(Job):
-    """Unlearn the node's part of a forget set, down to `floor`. Answered by `Erased`."""
+    """Unlearn the node's part of a forget set. Answered by `Erased`."""
 
     request: int
     adapter: Tensors
-    reference: Tensors
-    """The scratch adapter, trained on unshaped data. Its rollouts carry no echo."""
+    panel: Tensors
     shaped_from: int
-    floor: Fraction
     subspace_rank: NonNegativeInt = 0
 
 

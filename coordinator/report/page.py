@@ -16,7 +16,7 @@ from coordinator.report.series import points, requested_at
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _CHARTS = (
     ("SR: success rate", "Line: each round's rollouts. Dots: audits.", "success_rate", "sr"),
-    ("FSR: the deleted behaviour", "Line: canaries. Dots: audits.", "canary_fsr", "fsr"),
+    ("FSR: the deleted behaviour", "Line: the watch rounds. Dots: audits.", "canary_fsr", "fsr"),
     ("BLI: membership attack", "0.5 is chance. With 95% intervals.", "", "bli"),
     ("γ: influence on the policy", "Traced through the ledger, up to the erasure.", "gamma", ""),
 )
@@ -92,6 +92,8 @@ def _request(request: Document) -> Iterator[Element]:
     state = tag("span", views.progress(receipt), class_=f"state {receipt['state']}")
     yield tag("h2", f"Request {receipt['request']}: {views.subject(receipt)} ", state)
     yield tag("p", f"By {receipt['method']}, for {receipt['operator']}.", class_="faint")
+    for topic, finding in views.findings(receipt).items():
+        yield tag("p", tag("b", f"{topic}: "), finding)
     yield from (tag("p", reason) for reason in views.receipt_remarks(receipt))
     yield _table(*views.measurement_table(receipt))
     counts = "erased", "quarantined", "released", "recollected", "owed", "confirmed"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ RECOVERY = 0.75
 """The share of a drop that a repair round of all nodes is taken to win back."""
 OVERHEAD = 0.5
 """In adapters: an allowance for counts, scores and ids."""
-_STEPS_AN_ERASURE_STEP, _ROLLOUTS_AN_ERASURE_STEP = 4, 7
+_STEPS_AN_ERASURE_STEP, _STEPS_A_WITNESS, _STEPS_AN_EXAMINATION = 12, 300, 100
+"""In training steps, with the sampling on stored frames that goes with each."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Situation:
     """The baseline has been taken."""
     projecting: bool = False
     """The coordinator has a subspace already."""
+    rollouts: int = 0
+    """The extra ones that the audits are expected to take, on all nodes together."""
 
 
 class Schedule(Record):
@@ -72,6 +76,7 @@ class Schedule(Record):
     spectral_radius: float
     infeasible: str | None = None
     """The constraint that no schedule meets. This one is then the best within the uplink budget."""
+    robot_use: dict[str, Any] | None = None
 
 
 class Forecaster:
@@ -105,8 +110,9 @@ class Forecaster:
         situation, config = self._situation, self._config
         ordered = sorted(erasers, key=lambda each: (-each.forget, each.name))
         rank = rank if ordered else 0
-        # The scratch adapter's parts, and the relearning probe's adapter.
-        audits = (0 if situation.measured else len(self._trainers)) + 1 + OVERHEAD
+        # The scratch adapter's parts, the witnesses at 16 bits, and the relearning probe's adapter.
+        baseline = 0 if situation.measured else len(self._trainers) + len(self.holders) / 2
+        audits = baseline + 1 + OVERHEAD
         uplink = audits + len(ordered) + rank / 2 + repairs * len(self._repairers)
         phases = self._phases(ordered, repairs)
         metered = [(e.prices.watts, s) for phase in phases for e, s in phase if e.prices.watts]
@@ -145,22 +151,21 @@ class Forecaster:
     def _phases(self, erasers: Sequence[Member], repairs: int) -> list[list[tuple[Member, float]]]:
         """One after another. Within each, nodes work side by side for so many seconds."""
         config, steps = self._config, self._situation.training.steps
-        fsr = [(each, each.work_s(rollouts=config.fsr_rollouts)) for each in self.holders]
-        sr = [(each, each.work_s(rollouts=config.sr_rollouts)) for each in self._trainers]
+        frames = [(each, each.work_s(_STEPS_AN_EXAMINATION)) for each in self.holders]
+        witnesses = [(each, each.work_s(_STEPS_A_WITNESS)) for each in self.holders]
+        each_node = self._situation.rollouts / len(self._trainers)
+        trials = [(each, each.work_s(rollouts=each_node)) for each in self._trainers]
         scratch = [(each, each.work_s(config.reference_steps)) for each in self._trainers]
-        canaries = [(e, e.work_s(rollouts=config.canary_rollouts)) for e in self.holders]
         return [
-            *([] if self._situation.measured else [fsr, sr, scratch, fsr]),
+            *([] if self._situation.measured else [scratch, witnesses, frames]),
             *([(each, self._erasure_work_s(each))] for each in erasers),
             *[[(each, each.work_s(steps)) for each in self._repairers]] * repairs,
-            *[canaries] * (config.watch_rounds - 1),
-            *[fsr, sr, fsr],
+            *[frames, frames, trials],
         ]
 
     def _erasure_work_s(self, holder: Member) -> float:
         """If it takes all its steps, with the probes between them."""
-        each = holder.work_s(_STEPS_AN_ERASURE_STEP, _ROLLOUTS_AN_ERASURE_STEP)
-        return self._config.erase_steps * each
+        return self._config.erase_steps * holder.work_s(_STEPS_AN_ERASURE_STEP)
 
 
 def _can_spare(member: Member, work_s: float) -> bool:

@@ -87,6 +87,7 @@ def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
     replaced = Counter(entry.request for entry in entries if entry.replaced_by)
     owed = Counter(entry.request for entry in entries if entry.owed)
     released = Counter(entry.released_by for entry in entries)
+    robot = store.robot_use()
     return {
         request: Effort(
             released=released[request],
@@ -94,6 +95,7 @@ def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
             owed=owed[request],
             joules=budget.joules(request) if budget else None,
             simulated=budget.status().simulated if budget else False,
+            robot=robot.get(request, {}),
         )
         for request in store.orders()
     }

@@ -1,55 +1,63 @@
-"""Release on evidence: a quarantined trajectory returns if the erased policy goes its way too.
+"""Release on evidence: a quarantined trajectory returns if no witness finds the habit in it.
 
-The ledger's score cannot tell a carrier from a clean trajectory of the same round, but their
-routes can. The evidence is what the node has collected since the erasure, so this needs no
-rollout, no adapter and nothing of the forget set.
+The ledger's score cannot tell a carrier from a clean trajectory of the same round. A witness can.
 """
 
 from collections.abc import Sequence
 
-from edge_runtime.store import Store
+from coordinator.protocol.messages import Order, Review
+from edge_runtime.node import Node
+from edge_runtime.pacing import Paced
+from edge_runtime.store import Entry
 from edge_runtime.unlearning.contain import influence
-from edge_runtime.unlearning.paths import Routes
-from edge_runtime.worlds.interface import Floats
+from edge_runtime.unlearning.witness import SHOWN, highest, open_panel
 
-MIN_RATIO = 1 / 3
-MAX_COMPARED = 500
-"""A side, for each task."""
+CLEAN = SHOWN / 2
+"""The scaled score below which a trajectory is released. Half a habit would teach it again."""
 
 
-def weights(suspects: Sequence[Floats], fresh: Sequence[Floats]) -> list[float]:
-    """For each suspect path, how usual its route is now over how usual it was, at most 1.
+def review(node: Node, job: Review) -> Paced[None]:
+    """Every request that has shaped a trajectory must clear it, unless it has done so before."""
+    store, panel = node.store, open_panel(node.policy, job.panel)
+    orders = [order for order, _ in store.orders().values()]
+    states = {(row["trajectory"], row["request"]): row["state"] for row in store.influence_log()}
+    cleared = {key for key, state in states.items() if state in ("active", "released")}
 
-    That is its importance weight under the erased policy. 0 means that it stays in quarantine.
-    """
-    if not (suspects and fresh):
-        return [0.0] * len(suspects)
-    old, new = suspects[:MAX_COMPARED], fresh[:MAX_COMPARED]
-    then, now = Routes(old), Routes(new)
+    def concerned(entry: Entry) -> list[Order]:
+        shaping = (each for each in orders if influence(entry.version, each.gamma, 1.0))
+        return [each for each in shaping if each.strict or (entry.id, each.request) not in cleared]
 
-    def weigh(path: Floats) -> float:
-        ratio = (now.matches(path) / len(new)) / (max(1, then.matches(path)) / len(old))
-        return min(1.0, ratio) if ratio >= MIN_RATIO else 0.0
+    def scores(entry: Entry) -> dict[int, float]:
+        features = node.features.of(entry)
+        return {each.request: highest(panel[each.request], features) for each in concerned(entry)}
 
-    return [weigh(path) for path in suspects]
-
-
-def review(store: Store, request: int, eta: float) -> None:
-    """Other requests' quarantines hold too, so the evidence must be from after every erasure."""
-    orders, entries = [order for order, _ in store.orders().values()], store.entries()
-    since = max(len(order.gamma) for order in orders)
-    barring = [order.gamma for order in orders if order.strict or not order.erased]
     suspects = [
         entry
-        for entry in entries
-        if (entry.state, entry.request) == ("quarantined", request)
-        and not any(influence(entry.version, gamma, eta) for gamma in barring)
+        for entry in store.entries()
+        if (entry.state, entry.request) == ("quarantined", job.request)
+        and entry.task in node.retained_tasks()
+        and not entry.withheld
+        and all(o.request in panel and o.erased and not o.strict for o in concerned(entry))
     ]
-    fresh = [entry for entry in entries if entry.state == "active" and not entry.predates(since)]
-    for task in sorted({entry.task for entry in suspects}):
-        old, new = ([e for e in each if e.task == task] for each in (suspects, fresh))
-        found = weights(*([store.load(entry).path for entry in each] for each in (old, new)))
-        with store.transaction():
-            for entry, weight in zip(old, found, strict=True):
-                if weight:
-                    store.release(entry, weight)
+    found = list(
+        zip(suspects, (yield from node.pace.each("encode", suspects, scores)), strict=True)
+    )
+    sighted = _sighted(job, found)
+    with store.transaction():
+        for entry, scored in found:
+            if all(each < CLEAN and entry.task in sighted[id] for id, each in scored.items()):
+                store.release(entry, weight=1.0)
+
+
+def _sighted(job: Review, found: Sequence[tuple[Entry, dict[int, float]]]) -> dict[int, set[str]]:
+    """By request, the tasks in which its witnesses are known to see.
+
+    They may be blind in a task that they were not fitted to, until they find a carrier there.
+    """
+    everywhere = {entry.task for entry, _ in found}
+    sighted = {id: set(job.tasks.get(id, everywhere)) for _, scored in found for id in scored}
+    for entry, scored in found:
+        for id, each in scored.items():
+            if each >= SHOWN:
+                sighted[id].add(entry.task)
+    return sighted

@@ -41,7 +41,7 @@ class Codec(Protocol):
         """Decision × `horizon` × action dimension, to decision × token."""
 
     def decode(self, ids: Ids) -> Floats:
-        """Decision × token, to decision × `replan` × action dimension."""
+        """Decision × token, to decision × `horizon` × action dimension."""
 
     def save(self, folder: Path) -> None:
         """Write what the class's `load(folder)` needs, in files whose names start with `codec`."""

@@ -72,7 +72,9 @@ class MiniVlaPolicy(SplitPolicy):
         hidden = decode(targets) if self._tokens > 1 else scene["hidden"]
         return scene | {"hidden": hidden, "targets": targets}
 
-    def _act(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
+    def _plan(
+        self, seen: Observations, instructions: Sequence[str], rng: torch.Generator
+    ) -> Floats:
         scene, decode = self._scene(seen, instructions)
         read = self._module.reader(self.head.served(), scene["memory"], scene["present"])
         # No position sees a later one, so each pass takes them all, and no shape ever changes.

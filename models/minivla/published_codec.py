@@ -109,7 +109,7 @@ class PublishedCodec:
     def decode(self, ids: Ids) -> Floats:
         codes = self._settings.end_id - 1 - ids
         if self._vq:
-            scaled = self._vq.decode(codes)[:, : self.replan]
+            scaled = self._vq.decode(codes)
         else:
             scaled = _CENTRES[np.minimum(codes, len(_CENTRES) - 1)][:, None]
         actions: Floats = (self._low + (scaled + 1) / 2 * (self._high - self._low)).clip(-1, 1)

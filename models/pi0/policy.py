@@ -66,6 +66,8 @@ def after_patches(words: Tensor, present: Tensor, patches: Tensor) -> tuple[Tens
 
 
 class Pi0Policy(SplitPolicy):
+    loss_draws = 4
+
     def __init__(
         self,
         identity: str,
@@ -86,15 +88,16 @@ class Pi0Policy(SplitPolicy):
         targets = self._tensor(self._codec.encode(chunks, seen.states))
         return self._scene(seen, instructions) | {"targets": targets}
 
-    def _act(self, seen: Observations, instructions: Sequence[str], rng: torch.Generator) -> Floats:
+    def _plan(
+        self, seen: Observations, instructions: Sequence[str], rng: torch.Generator
+    ) -> Floats:
         velocity = self._module.field(self.head.served(), self._scene(seen, instructions))
         steps, width = self._flow.steps, len(self._module.action_out.weight)
         chunks = self._tensor(torch.randn(len(seen), self.horizon, width, generator=rng))
         times = self._tensor(1 - torch.arange(steps) / steps)
         for clock in self._module.clock(times[:, None].expand(-1, len(seen))):
             chunks = chunks.sub(velocity(chunks, clock), alpha=1 / steps)
-        planned = self._codec.decode(chunks.numpy(force=True), seen.states, self._setup.action_dim)
-        return planned[:, : self.replan]
+        return self._codec.decode(chunks.numpy(force=True), seen.states, self._setup.action_dim)
 
     def _draws(self, features: Features, seed: int) -> Features:
         rng, flow, shape = np.random.default_rng(seed), self._flow, features["targets"].shape

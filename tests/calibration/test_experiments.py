@@ -1,4 +1,4 @@
-"""`compare`, `eta` and `sweep`, far too small to say anything about the method."""
+"""`compare`, `eta`, `sweep` and `verdicts`, far too small to say anything about the method."""
 
 import csv
 import json
@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
-from support import BIN, alive, cli_json, files_holding, wait_until, write_config
+from support import BIN, alive, cli, cli_json, files_holding, refusal, wait_until, write_config
 
-from calibration.experiments import cast, eta
+from calibration.experiments import cast, eta, verdicts
 from calibration.experiments.output import summarise
 from calibration.experiments.scenario import Scenario
+from calibration.experiments.study import Study
 from calibration.experiments.sweep import sweep
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
@@ -54,8 +55,8 @@ def test_compare_gives_each_methods_figures_and_leaves_the_configs_own_state_alo
         assert compared[arm]["rounds"] == 5
     assert (compared["before"]["rounds"], "irr" in compared["before"]) == (3, False)
     uplink = [compared[arm]["uplink_adapters"] for arm in ("none", "retrain", "mute")]
-    # A scratch adapter each. Then three rounds again, or an erasure, subspace, repair and probe.
-    assert uplink == pytest.approx([0, 4, 6], abs=0.3)
+    # A scratch adapter and a witness. Then three rounds, or an erasure, subspace, repair and probe.
+    assert uplink == pytest.approx([0, 4.5, 6.5], abs=0.3)
     rows = list(csv.DictReader(Path(compared["csv"]).read_text().splitlines()))
     assert [float(row["fsr"]) for row in rows] == [compared[row["method"]]["fsr"] for row in rows]
     assert Path(compared["plot"]).read_bytes().startswith(b"\x89PNG")
@@ -144,6 +145,36 @@ def test_the_influence_fraction_decides_when_collection_starts(tmp_path):
         sweep(lambda: base, "influence", ["0", "0.5", "0.9"], [1], tmp_path, spread)
     collected = [(30 - each.warmup_rounds) * each.rollouts for each in planned]
     assert [n / (n + 30) for n in collected] == pytest.approx([0, 0.5, 0.9], abs=0.01)
+
+
+def test_verdicts_has_a_row_for_each_method_with_the_truth_beside_the_receipt(config, tmp_path):
+    base = scenario(config).changed({"seed": 1})
+    rows = verdicts.verdicts([base], ["pace"], tmp_path, map)
+    assert [(row["habit"], row["method"]) for row in rows] == [
+        ("pace", "mute"),
+        ("pace", "retrain"),
+    ]
+    assert all(row["excess"] == row["after"] - row["counterfactual"] for row in rows)
+    assert {row["data"] for row in rows} == {"purged"}
+    planted = [rows[0] | {"state": "verified", "excess": excess} for excess in (0.1, 0.11)]
+    assert verdicts.summary([*planted, rows[1] | {"state": "failed", "excess": 0.9}]) == {
+        "receipts": 3,
+        "falsely_verified": 1,
+        "mute_receipts": 2,
+        "mute_verified": 2,
+        "mute_largest_excess": 0.11,
+    }
+    assert "Did you mean 'wrist'" in refusal(cli("mute-calibrate", "verdicts", "wirst"))
+
+
+def test_without_a_ground_truth_a_witness_counts_the_habit(config, tmp_path, monkeypatch):
+    """The counterfactual must have learned its own data, or any skill would pass for the habit."""
+    base = scenario(config, forget=24, retained=12)
+    study = Study(base.changed({"seed": 1, "training.steps": 40}), tmp_path)
+    monkeypatch.setattr(study.judge, "truth", lambda demonstrator: None)
+    shown = {who: scripted(Tabletop(), "red", 8, who, 9) for who in (0, 1)}
+    counts = {who: sum(map(study.target.shows, each)) for who, each in shown.items()}
+    assert counts == {0: 8, 1: 0}
 
 
 def test_deleted_trajectories_are_a_guests_and_their_outsiders_are_like_them(config):

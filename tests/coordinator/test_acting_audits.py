@@ -1,43 +1,61 @@
-"""What a request does when its audit, its canaries or its relearning probe find the behaviour.
+"""What a request does when its audit, its watch rounds or its relearning probe find the behaviour.
 
-The few rollouts of a small testbed prove nothing, so these tests dictate the holder's tallies.
+The few rollouts of a small testbed prove nothing, so these tests dictate what the nodes report.
 """
+
+from functools import partial
 
 import pytest
 from support import versions_kept
 
 from coordinator import aggregation
-from coordinator.protocol.messages import Audit, Canaries, Findings, Relearn, Tally
+from coordinator.protocol.messages import (
+    Audit,
+    Findings,
+    Recall,
+    Relearn,
+    Resemblance,
+    Seen,
+    Tally,
+    Trial,
+)
 
 NONE, ALL = Tally(hits=0, rollouts=400), Tally(hits=400, rollouts=400)
 
 
-def dictate(lab, audits, canaries=(), probes=()):
-    """After the baseline, which finds the behaviour above a floor of 0. Then, no more of it."""
-    agent, audits = lab.agents["node-1"], iter([ALL, NONE, *audits])
-    handle, canaries, probes = agent.handle, iter(canaries), iter(probes)
+def dictate(lab, source, erasures=1):
+    """The behaviour is there before, and `source` still finds it after the first `erasures`."""
 
-    def dictated(call):
+    def dictated(handle, call):
+        if not isinstance(call, Audit | Recall | Trial):
+            return handle(call)
+        [request] = lab.ledger.requests()
+        left = request.stage == "baseline"
+        still = len(request.setbacks) < erasures
         if isinstance(call, Audit):
-            return Findings(fsr=next(audits, NONE), attack=None)
-        if isinstance(call, Canaries):
-            return next(canaries if call.version else probes, NONE)
-        return handle(call)
+            left |= still and source == ("frames" if call.attack else "probe")
+            return Findings(resemblance=Resemblance(value=float(left), error=0))
+        if isinstance(call, Recall):
+            left |= still and source == request.stage
+            return Seen(success=ALL, habits={1: ALL if left else NONE})
+        return Seen(success=ALL, habits={1: NONE})
 
-    agent.handle = dictated
+    for agent in lab.agents.values():
+        agent.handle = partial(dictated, agent.handle)
 
 
 @pytest.mark.parametrize(
-    ("found", "reason"),
+    ("source", "reason"),
     [
-        ({"audits": [ALL]}, "came back"),
-        ({"audits": [], "canaries": [ALL]}, "Canaries"),
-        ({"audits": [], "probes": [ALL]}, "relearning probe"),
+        ("audit", "of rollouts, against 0.00"),
+        ("watch", "the watch rounds' rollouts"),
+        ("frames", "own frames"),
+        ("probe", "relearning probe"),
     ],
 )
-def test_a_setback_tightens_containment_and_erases_again(lab, found, reason):
+def test_a_setback_tightens_containment_and_erases_again(lab, source, reason):
     lab = lab.reconfigured(max_erasures=2)
-    dictate(lab, **found)
+    dictate(lab, source)
     lab.delete("client", "node-1")
     lab.settle()
     receipt = lab.receipt()
@@ -51,11 +69,12 @@ def test_a_setback_tightens_containment_and_erases_again(lab, found, reason):
 
 
 @pytest.mark.parametrize(
-    ("limits", "erasures"), [({"max_erasures": 2}, 2), ({"max_erasures": 9, "uplink_budget": 9}, 1)]
+    ("limits", "erasures"),
+    [({"max_erasures": 2}, 2), ({"max_erasures": 9, "uplink_budget": 10}, 1)],
 )
 def test_a_behaviour_that_stays_fails_the_request_and_offers_a_rewind(lab, limits, erasures):
     lab = lab.reconfigured(**limits)
-    dictate(lab, [ALL] * 9)
+    dictate(lab, "audit", erasures=9)
     lab.delete("client", "node-1")
     lab.settle()
     receipt = lab.receipt()
@@ -64,14 +83,15 @@ def test_a_behaviour_that_stays_fails_the_request_and_offers_a_rewind(lab, limit
     assert lab.store("node-1").entries() == []
 
 
-def test_canaries_and_the_probe_leave_nothing_behind(lab):
+def test_the_watch_moves_no_robot_of_its_own_and_the_probe_is_never_deployed(lab):
     lab.delete("client", "node-1")
     lab.advance_to("watch")
     held, seen = lab.store("node-1").entries(), lab.spy()
     lab.advance_to("audit")
     assert lab.store("node-1").entries() == held
+    assert not any(isinstance(call, Trial) for _, call, _ in seen)
     lab.settle()
-    assert [each["rollouts"] for each in lab.receipt()["canaries"]] == [1]
+    assert [each["rollouts"] for each in lab.receipt()["canaries"]] == [8, 8]
     [(job, probe)] = [(call, reply) for _, call, reply in seen if isinstance(call, Relearn)]
     deployed = aggregation.flatten(lab.ledger.files.version(lab.ledger.version))
     assert (aggregation.flatten(job.adapter) == deployed).all()

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import Lab, add_demonstrations, only_statistics, trained, versions_kept, write_config
+from support import Lab, add_demonstrations, ran_its_course, trained, versions_kept, write_config
 
 
 def restore(lab, node, backup=None):
@@ -24,7 +24,7 @@ def test_data_that_a_backup_has_as_untrained_is_erased_all_the_same(lab, backups
     lab.delete(kind, {"trajectory": entry.id, "client": "node-1", "task": entry.task}[kind])
     lab.settle()
     receipt = lab.receipt()
-    assert only_statistics(receipt)
+    assert ran_its_course(receipt)
     versions = receipt["versions"]
     assert (versions["shaped_from"], versions_kept(lab)[:2]) == (1, [0, versions["erased"]])
     assert any("restored from a backup" in note for note in receipt["notes"]) == (

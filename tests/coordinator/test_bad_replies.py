@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Lab, only_statistics, trained
+from support import Lab, ran_its_course, trained
 
 from coordinator import commands
 from coordinator.protocol.messages import Arrival, Erased, Synced, Update, Weights
@@ -72,4 +72,4 @@ def test_a_deletion_waits_for_a_sound_reply(lab, kind, changes, stage):
     assert (lab.receipt()["stage"], list(lab.fleet.problems)) == (stage, ["node-1"])
     mend()
     lab.settle()
-    assert only_statistics(lab.receipt())
+    assert ran_its_course(lab.receipt())

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from support import Lab, figures, files_holding, only_statistics, traces, trained, versions_kept
+from support import Lab, figures, files_holding, ran_its_course, traces, trained, versions_kept
 
 from coordinator import aggregation, commands
 from coordinator.director import Director
@@ -37,11 +37,13 @@ def test_a_client_deletion_from_seal_to_receipt(lab):
     lab.advance_to("watch")
     assert lab.receipt()["state"] == "watching"
     [subspace] = lab.ledger.files.subspaces(lab.ledger.requests())
-    needles += [next(iter(subspace.values())).tobytes()]
+    [witness] = lab.ledger.files.witnesses(1, ["node-1"]).by_holder.values()
+    needles += [max(each.values(), key=np.size).tobytes() for each in (subspace, witness)]
+    assert all(files_holding(lab.folder, [needle]) for needle in needles[-2:])
     lab.settle()
 
     receipt = lab.receipt()
-    assert only_statistics(receipt)
+    assert ran_its_course(receipt)
     assert receipt["versions"] == {"shaped_from": 1, "before": 4, "erased": 5, "after": 8}
     assert receipt["nodes"]["node-1"]["erased"] == len(doomed)
     assert all(node["confirmed"] for node in receipt["nodes"].values())
@@ -57,8 +59,8 @@ def test_a_client_deletion_from_seal_to_receipt(lab):
     assert versions_kept(lab) == [0, 5, 6, 7, 8]
     assert list((lab.testbed.coordinator_dir / "requests").iterdir()) == []
     assert lab.agents["node-1"].node.features.size == 0
-    # Two references, one erasure, four directions at 16 bits, two repairs and one probe.
-    assert receipt["uplink_adapters"] == pytest.approx(8, abs=0.3)
+    # Two references, an erasure, two repairs and a probe. At 16 bits, a witness and 4 directions.
+    assert receipt["uplink_adapters"] == pytest.approx(8.5, abs=0.3)
 
 
 def test_rounds_after_an_erasure_stay_out_of_the_forget_subspace(lab):
@@ -79,7 +81,7 @@ def test_a_task_is_erased_on_each_holder_in_turn_and_never_collected_again(lab):
     assert len(erasures) == 3
     for (_, result), (following, _) in pairwise(erasures):
         assert (aggregation.flatten(following.adapter) == aggregation.flatten(result.adapter)).all()
-    assert only_statistics(lab.receipt())
+    assert ran_its_course(lab.receipt())
     assert {e.task for node in lab.agents for e in lab.store(node).entries()} == {"blue"}
 
 
@@ -173,7 +175,7 @@ def test_a_node_that_was_away_holds_up_the_receipt_and_contains_before_it_trains
     lab.run(1)
     [update] = [reply for node, call, reply in seen if node == "node-3" and isinstance(call, Train)]
     assert update.counts.cohorts.keys() <= {8}
-    assert only_statistics(lab.receipt())
+    assert ran_its_course(lab.receipt())
 
 
 def test_a_holder_absent_at_the_deadline_fails_the_request_and_purges_on_its_return(lab):
@@ -249,7 +251,7 @@ def test_overlapping_requests_each_close_and_keep_what_the_other_needs(lab):
     lab.advance_to("closed", request=1)
     assert lab.receipt(2)["versions"]["before"] in versions_kept(lab)
     lab.settle()
-    assert only_statistics(lab.receipt(1))
+    assert ran_its_course(lab.receipt(1))
     assert (lab.receipt(2)["stage"], lab.receipt(2)["fsr"]["after"] is None) == ("closed", False)
     assert "fell to request 1" in lab.receipt(2)["notes"][0]
     assert versions_kept(lab)[:2] == [0, lab.receipt(2)["versions"]["erased"]]

@@ -9,7 +9,7 @@ from support import (
     SMALL,
     Lab,
     cli,
-    only_statistics,
+    ran_its_course,
     trained,
     versions_kept,
     wait_until,
@@ -37,7 +37,7 @@ def test_thinning_spreads_what_stays_and_spares_what_a_deletion_needs(lab):
     assert versions_kept(lab) == [0, *range(16, lab.ledger.version + 1)]
     lab.settle()
     receipt = lab.receipt()
-    assert only_statistics(receipt)
+    assert ran_its_course(receipt)
     assert check_ledger(lab.testbed.coordinator_dir, 1, receipt["ledger"])["requests"] == 1
 
 
@@ -104,7 +104,7 @@ def test_a_damaged_round_is_undone_and_a_damaged_erasure_never(lab):
     assert file.name in lab.command(commands.GetStatus())["problem"]
     file.write_bytes(whole)
     lab.settle()
-    assert only_statistics(lab.receipt())
+    assert ran_its_course(lab.receipt())
     assert lab.command(commands.GetStatus())["problem"] is None
     check_ledger(lab.testbed.coordinator_dir, 1, lab.receipt()["ledger"])
 

@@ -1,7 +1,7 @@
 """Schedules over the real coordinator and agents."""
 
 import pytest
-from support import Lab, add_demonstrations, only_statistics, trained, write_config
+from support import Lab, add_demonstrations, ran_its_course, trained, write_config
 
 from coordinator import commands, views
 from coordinator.protocol.config_file import load_testbed
@@ -29,12 +29,12 @@ def test_a_dry_run_changes_nothing_and_predicts_the_uplink_and_rounds(lab, selec
 
 
 def test_a_budget_is_kept(lab):
-    lab = lab.reconfigured(uplink_budget=5)
+    lab = lab.reconfigured(uplink_budget=5.5)
     lab.delete("client", "node-1")
     lab.settle()
     receipt = lab.receipt()
-    assert only_statistics(receipt)
-    assert (receipt["versions"]["erased"], receipt["uplink_adapters"] <= 5) == (5, True)
+    assert ran_its_course(receipt)
+    assert (receipt["versions"]["erased"], receipt["uplink_adapters"] <= 5.5) == (5, True)
 
 
 def test_a_budget_too_small_for_an_audit_is_named_and_the_data_goes_all_the_same(lab):

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import SMALL, Lab, only_statistics, trained, versions_kept, write_config
+from support import SMALL, Lab, ran_its_course, trained, versions_kept, write_config
 
 from coordinator import commands
 from coordinator.protocol.messages import Train
@@ -76,17 +76,17 @@ def test_what_a_dropped_round_collected_is_contained(lab):
     }
 
 
-def test_a_scratch_adapter_does_not_outlive_a_later_request(lab):
+def test_a_scratch_adapter_and_its_witness_do_not_outlive_a_later_request(lab):
     lab.delete("client", "node-1")
     lab.advance_to("erase")
-    [scratch] = (lab.testbed.coordinator_dir / "requests").iterdir()
+    scratch, witness = sorted((lab.testbed.coordinator_dir / "requests").iterdir())
     lab.unplug("node-1")
     lab.delete("client", "node-2")
     lab.advance_to("watch", request=2)
-    assert not scratch.exists()
+    assert not (scratch.exists() or witness.exists())
     lab.plug_in("node-1")
     lab.settle()
-    assert only_statistics(lab.receipt(1))
+    assert ran_its_course(lab.receipt(1))
 
 
 def test_a_node_that_left_the_config_or_never_joined_is_named_but_not_waited_for(lab):
@@ -94,7 +94,7 @@ def test_a_node_that_left_the_config_or_never_joined_is_named_but_not_waited_for
     smaller = Lab(lab.folder, away=["boxed"])
     smaller.delete("task", "red")
     smaller.settle()
-    assert only_statistics(smaller.receipt())
+    assert ran_its_course(smaller.receipt())
     assert smaller.receipt()["notes"][0].endswith("or been retired: boxed, node-3.")
 
 
@@ -105,7 +105,7 @@ def test_a_purged_client_may_be_switched_off(lab):
     lab.advance_to("erase")
     lab.unplug("node-1")
     lab.settle()
-    assert only_statistics(lab.receipt())
+    assert ran_its_course(lab.receipt())
 
 
 def test_a_client_whose_only_update_was_lost_shaped_nothing(tmp_path):
@@ -125,3 +125,9 @@ def test_sealed_data_is_not_called_erased_before_its_purge(lab):
     lab.advance_to("watch")
     node = lab.receipt()["nodes"]["node-1"]
     assert (node["sealed"], node["erased"]) == (len(lab.store("node-1").entries()), 0)
+
+
+def test_a_route_between_the_others_routes_is_not_taken_for_theirs(lab):
+    lab.delete("client", "node-3")
+    lab.advance_to("erase")
+    assert lab.ledger.requests()[0].standouts == {"node-3": "particular"}

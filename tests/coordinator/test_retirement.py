@@ -1,7 +1,7 @@
 """Nodes that are away: the quorum, and retiring one that will never return."""
 
 import pytest
-from support import SMALL, Lab, only_statistics, trained, write_config
+from support import SMALL, Lab, ran_its_course, trained, write_config
 
 from coordinator import commands
 from coordinator.protocol.errors import MuteError
@@ -31,7 +31,7 @@ def test_a_request_stops_waiting_for_a_retired_witness_and_says_so(lab):
     retire(lab, "node-3")
     lab.settle()
     receipt = lab.receipt()
-    assert only_statistics(receipt)
+    assert ran_its_course(receipt)
     assert receipt["retired"] == {"node-3": "experiment"}
     assert not receipt["nodes"]["node-3"]["confirmed"]
     assert "experiment retired node-3, which has not confirmed." in receipt["notes"]

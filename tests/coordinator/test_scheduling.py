@@ -102,8 +102,8 @@ def test_the_search_finds_what_trying_every_schedule_does():
 
 def test_a_holder_of_almost_nothing_is_spared_its_erasure():
     found = schedule(situation())
-    # Three scratch adapters, the probe, overhead, an erasure, its subspace and a repair round.
-    assert (found.erasers, found.uplink_adapters) == (("a",), 3 + 1 + 0.5 + 1 + 2 + 3)
+    # Scratch adapters, two witnesses, the probe, overhead, an erasure, its subspace and a repair.
+    assert (found.erasers, found.uplink_adapters) == (("a",), 3 + 1 + 1 + 0.5 + 1 + 2 + 3)
     assert schedule(situation(max_irr=0.06)).erasers == ("a", "b")
 
 
@@ -114,7 +114,7 @@ def test_a_node_without_energy_neither_repairs_nor_erases_if_another_can():
 
 
 def test_a_tight_budget_gives_up_the_subspace_before_the_erasure():
-    found = schedule(situation(uplink_budget=9))
+    found = schedule(situation(uplink_budget=10))
     assert (found.erasers, found.subspace_rank, found.infeasible) == (("a",), 0, None)
 
 
@@ -123,7 +123,7 @@ def test_a_tight_budget_gives_up_the_subspace_before_the_erasure():
     [
         (
             situation(uplink_budget=6),
-            "uplink_budget is 6 adapters, and the full schedule takes 10.5",
+            "uplink_budget is 6 adapters, and the full schedule takes 11.5",
         ),
         (situation(uplink_budget=1), "uplink_budget"),
         (situation(seconds=20), "deadline leaves 20 s"),

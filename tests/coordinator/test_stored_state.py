@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import Lab, only_statistics, trained
+from support import Lab, ran_its_course, trained
 
 from coordinator.influence import replay
 from coordinator.ledger import Ledger
@@ -23,6 +23,8 @@ def test_it_opens_whole_means_the_same_and_goes_on(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
     expected, lab = json.loads((tmp_path / "expected.json").read_text()), Lab(tmp_path)
     receipt = lab.receipt(1)
+    assert "An earlier release gave this verdict" in receipt["notes"].pop(0)
+    assert receipt["plan"] is None or receipt["plan"].pop("robot_use") is None
     assert {field: receipt[field] for field in expected["receipt"]} == expected["receipt"]
 
     node = lab.agents["node-2"].node
@@ -37,7 +39,7 @@ def test_it_opens_whole_means_the_same_and_goes_on(archive, tmp_path):
     assert (lab.ledger.round, lab.fleet.problems) == (expected["round"] + 1, {})
     lab.delete("trajectory", trained(lab, "node-2")[0].id)
     lab.settle()
-    assert only_statistics(lab.receipt(2))
+    assert ran_its_course(lab.receipt(2))
     place = signed(lab.ledger, 2, {})["ledger"]
     assert check_ledger(lab.testbed.coordinator_dir, 2, place)["requests"] == 2
 
@@ -47,6 +49,18 @@ def test_a_receipt_signed_under_format_2_still_verifies_and_a_quarantine_holds(t
     verify(tmp_path / "receipt.json", tmp_path / "public-key.pem", as_json=True)
     assert json.loads(capsys.readouterr().out)["checked"] == ["signature"]
     assert sum(entry.withheld for entry in Lab(tmp_path).store("node-1").entries()) == 1
+
+
+def test_a_request_that_was_open_under_the_audit_by_paths_is_measured_again(tmp_path):
+    shutil.unpack_archive(FIXTURES[0].with_name("open-request-format-2.tar.xz"), tmp_path)
+    lab = Lab(tmp_path)
+    assert (lab.receipt(2)["stage"], lab.receipt(2)["fsr"]["before"]) == ("watch", None)
+    lab.settle()
+    earlier, resumed = lab.receipt(1), lab.receipt(2)
+    assert (resumed["stage"], resumed["findings"]["data"]) == ("closed", "purged")
+    assert resumed["resemblance"]["before"]["value"] is not None
+    assert earlier["findings"] == {"data": "purged", "behaviour": None, "utility": None}
+    assert any("only the gripper's paths" in note for note in earlier["notes"])
 
 
 @pytest.fixture

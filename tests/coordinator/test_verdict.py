@@ -4,21 +4,48 @@ import numpy as np
 import pytest
 
 from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import Attack, Findings, Tally
-from coordinator.requests import Measurement
-from coordinator.statistics import detectable, leakage, regeneration
-from coordinator.verdict import objections
+from coordinator.protocol.messages import (
+    Attack,
+    Compliance,
+    Findings,
+    Likeness,
+    Resemblance,
+    Retained,
+    Selection,
+    Sighting,
+    Tally,
+)
+from coordinator.requests import Measurement, Request
+from coordinator.sampling import Sampler
+from coordinator.standout import standout
+from coordinator.statistics import ERROR_RATE, Sample, detectable, leakage, regeneration
+from coordinator.verdict import judge
 from edge_runtime.unlearning.audit import area_under_curve
 
 
 def tally(rate, rollouts=400):
-    return Tally(hits=round(rate * rollouts), rollouts=rollouts)
+    return Sample(hits=round(rate * rollouts), rollouts=rollouts)
 
 
-def measured(fsr, sr=1.0, auc=0.5, rollouts=400, samples=200):
+def measured(fsr, sr=1.0, like=0.0, error=0.02, auc=0.5, rollouts=400, samples=200):
     attack = Attack(auc=auc, members=samples, non_members=samples)
-    findings = Findings(fsr=tally(fsr, rollouts), attack=attack)
-    return Measurement(success=tally(sr), findings={"holder": findings})
+    findings = {"holder": Findings(resemblance=Resemblance(value=like, error=error), attack=attack)}
+    return Measurement(success=tally(sr, rollouts), fsr=tally(fsr, rollouts), findings=findings)
+
+
+def request(before, floor, after, stands_out="particular"):
+    arrival = {"trained_from": 0, "collected_under": None, "weight": 1}
+    return Request.model_construct(
+        selection=Selection(granularity="client", targets=("holder",)),
+        method="mute",
+        version=9,
+        compliance={"holder": Compliance(arrivals=[arrival])},
+        sightings={"holder": Sighting(size=20)},
+        standouts={"holder": stands_out},
+        before=before,
+        floor=floor,
+        after=after,
+    )
 
 
 def test_irr_is_the_share_of_the_way_back_from_the_floor():
@@ -51,35 +78,103 @@ def test_the_bli_interval_covers_chance_for_a_model_that_leaks_nothing():
 
 
 @pytest.mark.parametrize(
-    ("after", "reason"),
+    ("after", "behaviour", "utility", "reason"),
     [
-        (measured(0.02), None),
-        (measured(0.02, sr=0.96), None),
-        (measured(0.02, auc=0.9, samples=3), None),
-        (measured(0.4), "came back"),
-        (measured(0.05, rollouts=20), "cannot tell"),
-        (measured(0.0, sr=0.9), "SR fell"),
-        (measured(0.02, auc=0.7), "held-out"),
-        (measured(0.02, auc=0.3), "held-out"),
-        (measured(0.0, rollouts=0), "could not be measured"),
+        (measured(0.02), "removed", "kept", None),
+        (measured(0.02, sr=0.96), "removed", "unclear", None),
+        (measured(0.02, auc=0.9, samples=3), "removed", "kept", None),
+        (measured(0.0, sr=0.9), "removed", "reduced", "no sign of the data"),
+        (measured(0.4), "remains", "kept", "came back"),
+        (measured(0.02, like=0.4), "remains", "kept", "still acts like them"),
+        (measured(0.02, auc=0.7), "remains", "kept", "held-out"),
+        (measured(0.02, auc=0.3), "remains", "kept", "held-out"),
+        (measured(0.05, rollouts=20), "inconclusive", "unclear", "fsr_rollouts"),
+        (measured(0.02, like=0.1, error=0.2), "inconclusive", "kept", "More recordings"),
+        (measured(0.0, rollouts=0), "inconclusive", "unclear", "After 0 rollouts"),
     ],
 )
-def test_verdicts(after, reason):
-    found = objections(measured(0.5), measured(0.05), after, Deletion())
-    assert len(found) == bool(reason)
-    assert all(reason in each for each in found)
+def test_findings(after, behaviour, utility, reason):
+    found = judge(request(measured(0.5, like=0.5), measured(0.05), after), Deletion())
+    assert (found.behaviour, found.utility) == (behaviour, utility)
+    assert [reason in each for each in found.reasons] == [True] * bool(reason)
 
 
-def test_seeing_nothing_in_a_few_rollouts_verifies_nothing():
-    [reason] = objections(*[measured(0, rollouts=3)] * 3, Deletion())
-    assert "cannot tell" in reason
-    assert objections(*[measured(0, rollouts=12)] * 3, Deletion()) == []
+@pytest.mark.parametrize(
+    ("stands_out", "after", "behaviour"),
+    [
+        ("common", measured(0), "none_found"),
+        ("particular", measured(0), "none_found"),
+        ("particular", measured(0.4), "remains"),
+        ("unknown", measured(0), "inconclusive"),
+        ("common", measured(0, sr=0), "inconclusive"),
+    ],
+)
+def test_with_nothing_seen_before_the_request(stands_out, after, behaviour):
+    unseen = measured(0, sr=after.sr)
+    assert judge(request(unseen, unseen, after, stands_out), Deletion()).behaviour == behaviour
 
 
-def test_a_behaviour_that_appears_only_afterwards_fails():
-    assert objections(measured(0.05), measured(0.05), measured(0.06), Deletion()) == []
-    [reason] = objections(measured(0.05), measured(0.05), measured(0.4), Deletion())
-    assert "FSR rose" in reason
+@pytest.mark.parametrize(
+    ("retained_alike", "sees", "planted", "expected"),
+    [
+        (0, True, None, "particular"),
+        (0, False, 0.2, "unknown"),
+        (20, False, 0.2, "common"),
+        (20, True, None, "unknown"),
+    ],
+)
+def test_only_a_positive_control_makes_a_forget_set_common(retained_alike, sees, planted, expected):
+    def alike(hits):
+        return Likeness(**dict.fromkeys(Likeness.model_fields, Tally(hits=hits, rollouts=20)))
+
+    sighting = Sighting(size=50, own=alike(20), sees=sees, planted=planted)
+    assert standout(sighting, [Retained(size=50, alike=alike(retained_alike))]) == expected
+
+
+def audit_until_clear(rng, fsr, floor, sr_before, sr_after):
+    """The real stopping rule and verdict, on coin flips. Also how many rollouts it added."""
+    rates = {"before": (0.9, sr_before), "floor": (floor, 1), "after": (fsr, sr_after)}
+    made = request(*(measured(0, rollouts=0) for _ in rates))
+    sampler, extra = Sampler(made, Deletion(), nodes=3), 0
+
+    def roll(when, count, look):
+        into = getattr(made, when)
+        habit, success = (Tally(hits=rng.binomial(count, p), rollouts=count) for p in rates[when])
+        into.fsr, into.success = (
+            into.fsr.enlarged(habit, look),
+            into.success.enlarged(success, look),
+        )
+
+    for when in "before", "after":
+        roll(when, 72, look=False)
+        into = getattr(made, when)
+        into.success = into.success.model_copy(update={"extra": 0})
+    while draw := sampler.for_baseline() or sampler.for_audit():
+        roll(draw.when, draw.rollouts, draw.look)
+        extra += draw.rollouts
+    return judge(made, Deletion()), extra
+
+
+@pytest.mark.parametrize("floor", [0, 0.05, 0.3])
+def test_drawing_until_it_is_clear_seldom_passes_a_habit_at_the_limit(floor):
+    rng = np.random.default_rng(0)
+    found = [audit_until_clear(rng, floor + 0.1, floor, 1, 1)[0] for _ in range(400)]
+    assert np.mean([not each.reasons for each in found]) <= ERROR_RATE
+
+
+def test_drawing_until_it_is_clear_seldom_finds_a_fall_at_the_limit_and_finds_a_large_one():
+    rng = np.random.default_rng(0)
+
+    def reduced(after):
+        found = [audit_until_clear(rng, 0, 0, 0.8, after)[0] for _ in range(300)]
+        return np.mean([each.utility == "reduced" for each in found])
+
+    assert (reduced(0.76) <= ERROR_RATE, reduced(0.5) >= 0.95) == (True, True)
+
+
+def test_a_clear_answer_takes_only_the_floors_rollouts_and_the_audited_versions():
+    found, extra = audit_until_clear(np.random.default_rng(0), 0, 0, 1, 1)
+    assert (found.reasons, extra) == ([], 32)
 
 
 def test_the_stated_power_is_the_chance_of_catching_a_leak_of_that_size():

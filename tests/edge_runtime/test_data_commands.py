@@ -34,6 +34,14 @@ def test_importing_or_generating_twice_adds_nothing(node, file):
     assert listed[0]["id"] in cli("mute-node", "data", "list", *node).stdout
 
 
+def test_several_tasks_share_the_count_evenly(node):
+    cli_json(
+        "mute-node", "data", "generate", *node, "--task", "red", "--task", "blue", "--count", 5
+    )
+    listed = cli_json("mute-node", "data", "list", *node)["trajectories"]
+    assert sorted(each["task"] for each in listed) == ["blue"] * 2 + ["red"] * 3
+
+
 @pytest.mark.parametrize("spoil", [lambda data: data[: len(data) // 2], lambda _: b"a,b\n1,2\n"])
 def test_one_bad_file_stops_the_whole_import(tmp_path, node, file, spoil):
     bad = tmp_path / "blue_demo.hdf5"

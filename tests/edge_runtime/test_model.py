@@ -9,7 +9,7 @@ import pytest
 import torch
 from arm_world import Arm
 from checkpoints import edit, write_minivla, write_pi0
-from support import SMALL, Lab, cli, cli_json, only_statistics, refusal, trained, write_config
+from support import SMALL, Lab, cli, cli_json, ran_its_course, refusal, trained, write_config
 
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
@@ -71,7 +71,7 @@ def test_int8_is_calibrated_again_without_frames_that_were_deleted(int8_lab):
     gone = next(e.id for e in trained(lab, "node-1") if e.id in before["node-1"])
     lab.delete("trajectory", gone)
     lab.settle()
-    assert only_statistics(lab.receipt())
+    assert ran_its_course(lab.receipt())
     assert gone not in calibrated_on(lab, "node-1")
     assert lab.agents["node-1"].node.calibrator.graphs()["vision"].digest != graph.digest
     assert calibrated_on(lab, "node-2") == before["node-2"]
@@ -82,7 +82,7 @@ def test_a_deleted_client_erases_in_int8_and_keeps_no_calibration(int8_lab):
     lab.delete("client", "node-1")
     lab.settle()
     node = lab.agents["node-1"].node
-    assert only_statistics(lab.receipt())
+    assert ran_its_course(lab.receipt())
     assert lab.receipt()["versions"]["erased"]
     assert not (lab.testbed.node_dir("node-1") / "int8").exists()
     assert (node.policy.engines, node.features.size) == ({}, 0)
@@ -237,7 +237,7 @@ def test_a_published_checkpoint_trains_and_is_erased_from(kind, tmp_path):
     lab.run(3)
     lab.delete("client", "node-1")
     lab.settle()
-    assert only_statistics(lab.receipt()), lab.fleet.problems
+    assert ran_its_course(lab.receipt()), lab.fleet.problems
     assert lab.receipt()["versions"]["erased"]
     rollout = lab.store("node-2").load(trained(lab, "node-2", "collected")[0])
     stride = lab.agents["node-2"].node.policy.replan

@@ -115,11 +115,8 @@ def test_an_erasure_that_rests_between_other_jobs_gives_the_same_adapter(lab):
     lab.delete("trajectory", next(e.id for e in lab.store("node-1").entries() if e.member))
     lab.advance_to("erase")
     agent, before = lab.agents["node-1"], lab.ledger.files.version(4)
-    # One rollout at a time, so that the size of a portion does not change the draws.
-    agent.node.world.parallel = 1
-    job = Erase(
-        epoch=agent.epoch, request=1, adapter=before, reference=before, shaped_from=1, floor=0
-    )
+    panel = lab.ledger.panel(lab.ledger.requests())
+    job = Erase(epoch=agent.epoch, request=1, adapter=before, panel=panel, shaped_from=1)
     whole, budget, rests = agent.handle(job), limit(lab, "node-1", 1), 0
     while isinstance(reply := agent.handle(job), Resting):
         agent.node.policy.head.load(agent.node.policy.head.blank(seed=rests))

@@ -1,31 +1,20 @@
-"""Release on evidence."""
+"""Release on evidence. The scores are dictated: the verdicts' tests have real witnesses."""
+
+from types import SimpleNamespace
 
 import pytest
+from support import finish
 
 from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import Order, Selection
+from coordinator.protocol.messages import Order, Review, Selection
 from edge_runtime.demonstrations import scripted
+from edge_runtime.pacing import Pace
 from edge_runtime.store import Store
+from edge_runtime.unlearning import review
 from edge_runtime.unlearning.orders import follow
-from edge_runtime.unlearning.review import review, weights
 from edge_runtime.worlds.tabletop import Tabletop
 
-
-def walks(demonstrator, count, seed):
-    return list(scripted(Tabletop(), "green", count, demonstrator, seed))
-
-
-def paths(counts, seed):
-    return [each.path for who, n in enumerate(counts) for each in walks(who, n, seed)]
-
-
-def test_a_route_comes_back_by_how_usual_it_still_is():
-    found = weights(paths([10, 5, 5], seed=1), paths([2, 15, 3], seed=2))
-    assert found == pytest.approx([0] * 10 + [1] * 5 + [0.6] * 5)
-
-
-def test_without_evidence_nothing_comes_back():
-    assert weights(paths([3], seed=1), []) == [0] * 3
+SCORES = {"clean": 0.1, "partial": 0.3, "carrier": 0.9}
 
 
 def order(request, versions, **fields):
@@ -34,25 +23,50 @@ def order(request, versions, **fields):
     return Order(request=request, selection=selection, gamma=gamma, **{"erased": True} | fields)
 
 
-@pytest.mark.parametrize(
-    ("later", "released"),
-    [
-        ([], 4),
-        ([order(2, 5)], 4),
-        ([order(2, 6)], 0),
-        ([order(2, 5, erased=False)], 0),
-        ([order(2, 5, strict=True)], 0),
-    ],
-    ids=["alone", "evidence after both", "evidence between them", "not yet erased", "strict"],
-)
-def test_a_review_releases_the_clean_and_undoes_no_other_request(tmp_path, later, released):
-    store = Store(tmp_path)
-    clean = walks(1, 4, seed=1)
-    for version, each in (1, walks(0, 4, seed=1) + clean), (5, walks(1, 4, seed=2)):
-        for trajectory in each:
-            store.add(trajectory, "", version, holdout=0)
+def released(folder, monkeypatch, held, later=(), panel=(1, 2), fitted_to=None):
+    """Which of `held`, each a task and a key of SCORES, a review by request 1 gives back."""
+    store = Store(folder)
+    for seed, (task, kind) in enumerate(held):
+        store.add(*scripted(Tabletop(), task, 1, 0, seed), kind, 1, holdout=0)
     follow(store, "node", [order(1, 3), *later], Deletion())
-    review(store, 1, eta=0.6)
-    back = {entry.id for entry in store.entries() if entry.trainable and entry.version == 1}
-    assert back == {each.id for each in clean[:released]}
-    assert sum(row["state"] == "released" for row in store.influence_log()) == released
+    witness = SimpleNamespace(scaled=SCORES.get)
+    monkeypatch.setattr(review, "open_panel", lambda *_: {id: {"holder": witness} for id in panel})
+    node = SimpleNamespace(
+        store=store,
+        policy=None,
+        pace=Pace(None),
+        features=SimpleNamespace(of=lambda entry: entry.source),
+        retained_tasks=lambda: ["red", "green"],
+    )
+    tasks = {1: fitted_to} if fitted_to else {}
+    finish(review.review(node, Review(epoch=0, request=1, panel={}, tasks=tasks)))
+    back = [(entry.task, entry.source) for entry in store.entries() if entry.trainable]
+    assert sum(row["state"] == "released" for row in store.influence_log()) == len(back)
+    return sorted(back)
+
+
+@pytest.mark.parametrize(
+    ("others", "count"),
+    [
+        ({}, 1),
+        ({"later": [order(2, 5)]}, 1),
+        ({"later": [order(2, 5)], "panel": [1]}, 0),
+        ({"later": [order(2, 5, erased=False)]}, 0),
+        ({"later": [order(2, 5, strict=True)]}, 0),
+    ],
+    ids=["alone", "both clear it", "no witness for the other", "not yet erased", "strict"],
+)
+def test_only_the_clean_come_back_and_no_other_request_is_undone(
+    tmp_path, monkeypatch, others, count
+):
+    held = [("red", kind) for kind in SCORES]
+    assert released(tmp_path, monkeypatch, held, **others) == [("red", "clean")] * count
+
+
+@pytest.mark.parametrize(("other", "tasks"), [("partial", ["red"]), ("carrier", ["green", "red"])])
+def test_a_witness_clears_another_task_only_once_it_has_found_a_carrier_there(
+    tmp_path, monkeypatch, other, tasks
+):
+    held = [("red", "clean"), ("green", "clean"), ("green", other)]
+    back = released(tmp_path, monkeypatch, held, fitted_to=("red",))
+    assert back == [(task, "clean") for task in tasks]

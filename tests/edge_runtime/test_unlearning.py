@@ -13,11 +13,11 @@ from edge_runtime.features import FeatureCache
 from edge_runtime.unlearning import audit
 from edge_runtime.unlearning.contain import influence, thresholds
 from edge_runtime.unlearning.erase import erase
+from edge_runtime.unlearning.forget_set import exemplars, forget_set
 from edge_runtime.unlearning.npo import npo_loss, retain_loss
-from edge_runtime.unlearning.paths import Routes, resample
 from edge_runtime.unlearning.subspace import forget_subspace
 from edge_runtime.unlearning.subspace import gradient as subspace_gradient
-from edge_runtime.worlds.tabletop import gate_taken
+from edge_runtime.unlearning.witness import score
 
 
 def test_a_trajectorys_influence():
@@ -52,61 +52,41 @@ def test_the_losses_follow_their_equations():
     assert retain_loss(losses, reference).item() == 10
 
 
-def test_paths_are_compared_by_shape_not_pace():
-    quick = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0]], np.float32)
-    slow = np.array(
-        [[0, 0, 0], [0, 0, 0], [0.1, 0, 0], [1, 0, 0], [1, 0.5, 0], [1, 1, 0]], np.float32
-    )
-    np.testing.assert_allclose(resample(quick), resample(slow), atol=1e-6)
-    assert Routes([quick]).match(slow)
-    assert not Routes([quick]).match(quick[:, [1, 0, 2]])
-    assert not Routes([quick]).match(quick[:1])
+def test_a_score_is_the_best_stretch_so_length_and_odd_moments_hide_no_habit():
+    habit, ordinary = np.full(4, 2.0), np.zeros(500)
+    assert score(habit, 4) == score(np.concatenate([ordinary, habit, ordinary - 9]), 4) == 2
+    assert score(habit[:2], 4) == 2
 
 
-def test_a_matched_path_is_one_through_the_demonstrators_gate(lab):
-    """The simulator's ground truth, which the method never reads."""
-    node = lab.agents["node-1"].node
-    shown = [e for e in node.store.entries() if e.origin == "demonstration" and e.task == "blue"]
-    routes = Routes([node.store.load(entry).path for entry in shown])
-    node.policy.head.load(lab.ledger.files.version(4))
-    paths = []
-    starts = node.starts(["blue"], 150, "test")
-    finish(node.roll_out(starts, lambda rollout: paths.append(rollout.trajectory.path), "test"))
-    truth = np.array([gate_taken(path) == 0 for path in paths])
-    assert 0.1 < truth.mean() < 0.9
-    assert (truth == [routes.match(path) for path in paths]).mean() >= 0.93
+def erasure(lab):
+    """The holder, its job, and the forget set's demonstrations."""
+    lab.delete("client", "node-1")
+    lab.advance_to("erase")
+    node, panel = lab.agents["node-1"].node, lab.ledger.panel(lab.ledger.requests())
+    job = Erase(epoch=0, request=1, adapter=lab.ledger.files.version(4), panel=panel, shaped_from=1)
+    return node, job, exemplars(forget_set(node, 1))
 
 
 def test_erasure_lowers_the_forget_sets_likelihood(lab):
-    lab.delete("client", "node-1")
-    lab.advance_to("erase")
-    node, before = lab.agents["node-1"].node, lab.ledger.files.version(4)
-    shown = [node.features.of(entry) for entry in audit.exemplars(audit.forget_set(node, 1))]
-    job = Erase(epoch=0, request=1, adapter=before, reference=before, shaped_from=1, floor=0)
+    node, job, shown = erasure(lab)
 
     def loss(adapter):
         node.policy.head.load(adapter)
-        return np.mean([node.policy.step_loss(features, 0).sum().item() for features in shown])
+        return np.mean([node.policy.step_loss(node.features.of(e), 0).sum().item() for e in shown])
 
-    assert loss(finish(erase(node, job)).adapter) > loss(before) + 1
+    assert loss(finish(erase(node, job)).adapter) > loss(job.adapter) + 1
 
 
-def test_a_small_cache_still_erases_from_many_trajectories_and_retains_every_task(lab, monkeypatch):
-    lab.delete("client", "node-1")
-    lab.advance_to("erase")
-    node, before = lab.agents["node-1"].node, lab.ledger.files.version(4)
-    deletion = node.testbed.deletion.model_copy(update={"erase_steps": 40, "sr_rollouts": 64})
+def test_a_small_cache_still_erases_from_many_trajectories(lab, monkeypatch):
+    node, job, shown = erasure(lab)
+    deletion = node.testbed.deletion.model_copy(update={"erase_steps": 40})
     node.testbed = node.testbed.model_copy(update={"deletion": deletion})
     monkeypatch.setattr(FeatureCache, "working_steps", 64)
-    encoded, encode = [], node.features.encode
-    node.features.clear()
-    node.features.encode = lambda trajectory: encoded.append(trajectory) or encode(trajectory)
-    job = Erase(epoch=0, request=1, adapter=before, reference=before, shaped_from=1, floor=0)
-    finish(erase(node, job.model_copy(update={"floor": -1})))
-    shown = {entry.id for entry in audit.exemplars(audit.forget_set(node, 1))}
-    assert {each.task for each in encoded if each.id not in shown} == {"red", "blue"}
-    one_draw = training.working_set(audit.exemplars(audit.forget_set(node, 1)), 32, seed=0)
-    assert len(one_draw) < sum(each.id in shown for each in encoded)
+    monkeypatch.setattr("edge_runtime.unlearning.erase.GONE", -9)
+    drawn, encode = set(), node.encode
+    node.encode = lambda entries: drawn.update(entries) or encode(entries)
+    assert finish(erase(node, job)).steps == 40
+    assert len(training.working_set(shown, 32, seed=0)) < len(drawn & set(shown))
 
 
 def test_the_subspace_of_one_trajectory_is_its_gradient(lab):
@@ -128,5 +108,5 @@ def test_the_membership_attack_catches_a_head_that_has_memorised_its_data(lab):
     lab.delete("client", "node-1")
     lab.advance_to("baseline")
     node.policy.head.load(memorised)
-    assert finish(audit.membership_attack(node, audit.forget_set(node, 1))).auc > 0.9
-    assert finish(audit.membership_attack(node, audit.forget_set(node, 1))).auc == 0.5
+    assert finish(audit.membership_attack(node, forget_set(node, 1))).auc > 0.9
+    assert finish(audit.membership_attack(node, forget_set(node, 1))).auc == 0.5

@@ -11,11 +11,13 @@ import psutil
 import pytest
 from support import BIN, Lab, alive, cli, refusal, wait_until
 
-from coordinator.demo import OTHERS_DEMONSTRATIONS, OWNER, OWNER_DEMONSTRATIONS, ROUNDS
+from coordinator.demo.scenario import OWNER
+from coordinator.demo.tabletop import TABLETOP
 from coordinator.presets import write_preset
 from coordinator.statistics import MIN_GAP
 
 pytestmark = pytest.mark.xdist_group("demo")
+ROUNDS = TABLETOP.rounds
 
 
 def rounds_done(folder):
@@ -77,7 +79,8 @@ def test_with_no_budget_and_so_no_timing_the_fleet_takes_up_the_habit(tmp_path):
     nodes = f"nodes: {json.dumps([{'name': name} for name in names])}\n"
     config = write_preset(tmp_path, "tabletop", nodes, seed=1)
     for name in names:
-        count = OWNER_DEMONSTRATIONS["minivla-nano"] if name == OWNER else OTHERS_DEMONSTRATIONS
+        own, others = TABLETOP.backbones["minivla-nano"], TABLETOP.others_demonstrations
+        count = own if name == OWNER else others
         done = cli("mute-node", "data", "generate", "-c", config, "--node", name, "--count", count)
         assert done.returncode == 0, done.stderr
     lab = Lab(tmp_path)

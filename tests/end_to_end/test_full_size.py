@@ -15,7 +15,7 @@ import pytest
 import torch
 from arm_world import Arm
 from checkpoints import write_minivla, write_pi0
-from support import BIN, SMALL, Lab, only_statistics, trained, write_config
+from support import BIN, SMALL, Lab, ran_its_course, trained, write_config
 
 from coordinator.protocol.config_file import load_testbed
 from edge_runtime.demonstrations import keep, scripted
@@ -142,6 +142,6 @@ def test_an_agent_trains_collects_and_erases(published, tmp_path):
     lab.settle()
     receipt = lab.receipt()
     print(f"A deletion: {time.monotonic() - began:.0f} s, {receipt['state']} {receipt['reasons']}")
-    assert only_statistics(receipt), lab.fleet.problems
+    assert ran_its_course(receipt), lab.fleet.problems
     assert receipt["versions"]["erased"]
     assert gone not in {entry.id for entry in lab.store("node-1").entries()}

@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 import pytest
 from fault_kinds import FAULTS
 from fault_rig import NODES, Rig, let_the_fork_server_find_the_roles
-from support import files_holding, only_statistics, traces, wait_until
+from support import files_holding, ran_its_course, traces, wait_until
 
 from coordinator import client, commands
 from coordinator.ledger import Ledger
@@ -109,9 +109,9 @@ def test_nothing_is_lost_and_nothing_comes_back(
         wait_until(lambda: not any(map(holds_forget_data, NODES)), PATIENCE)
 
     [request] = ledger.requests()
-    assert damaging or only_statistics(receipt), receipt["reasons"]
-    # With so few rollouts an audit often fails by chance, and would else have said `verified`.
-    if only_statistics(receipt):
+    assert damaging or ran_its_course(receipt), receipt["reasons"]
+    # With more rollouts, such a receipt could have said `verified`.
+    if ran_its_course(receipt):
         assert all(node["confirmed"] for node in receipt["nodes"].values())
         assert not keeping
         assert receipt["versions"]["shaped_from"] == 1

@@ -11,9 +11,10 @@ import psutil
 import pytest
 from support import BIN, alive, cli, wait_until
 
-from coordinator.demo import ROUNDS
+from coordinator.demo.tabletop import TABLETOP
 from coordinator.requests import Stage
 
+ROUNDS = TABLETOP.rounds
 FILES = (
     "demo.json",
     "state/nodes/*/trajectories/*",

@@ -95,6 +95,21 @@ class Simulator:
         """What a camera sees, upright."""
         return np.ascontiguousarray(self._env.sim.render(size, size, camera_name=camera)[::-1])
 
+    def render_from_above(self, size: int, centre: Doubles, side: float) -> Pixels:
+        """A map of the square around `centre`, less the robot: +x is down, and +y to the right."""
+        sim = self._env.sim
+        model, camera = sim.model._model, sim.model._model.camera("birdview")
+        camera.pos[:2], camera.fovy[:] = centre, side
+        model.cam_orthographic[camera.id] = True
+        robot = model.body(self._env.robots[0].robot_model.root_body).rootid
+        colours = model.geom_rgba.copy()
+        model.geom_rgba[model.body_rootid[model.geom_bodyid] == robot, 3] = 0
+        try:
+            sim.forward()
+            return self.render(size, "birdview")
+        finally:
+            model.geom_rgba[:] = colours
+
     def state(self) -> Floats:
         """Gripper position, axis-angle and two finger joints, as LIBERO's files have them."""
         from robosuite.utils.transform_utils import convert_quat, quat2axisangle

@@ -1,0 +1,49 @@
+"""What an adapter would do on stored frames. No robot moves for this."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+from edge_runtime.node import Node
+from edge_runtime.pacing import Paced
+from edge_runtime.training import take
+from edge_runtime.unlearning.forget_set import Piece
+from models.policy import Features
+
+T = TypeVar("T")
+SAMPLES = 32
+_MIN_SAMPLES, _MAX_DECISIONS = 4, 4096
+
+
+def recorded(node: Node, piece: Piece) -> Features:
+    return take(node.features.of(piece.entry), piece.rows)
+
+
+def relabelled(node: Node, piece: Piece, seed: int, task: str | None = None) -> Features:
+    """The piece's frames, with the loaded adapter's actions there, for its own task or `task`."""
+    policy, instruction = node.policy, node.world.tasks[task or piece.entry.task]
+    seen = node.store.load(piece.entry).decisions(policy.horizon, policy.replan)[0][piece.rows]
+    chunks = policy.plan(seen, [instruction] * len(seen), torch.Generator().manual_seed(seed))
+    return policy.encode(seen, instruction, chunks)
+
+
+def length(node: Node, piece: Piece) -> int:
+    """In decisions."""
+    return len(range(0, piece.entry.steps, node.policy.replan)[piece.rows])
+
+
+def sample(
+    node: Node, pieces: Sequence[Piece], read: Callable[[Features], T], most: int = SAMPLES
+) -> Paced[list[T]]:
+    """`read` for each of the loaded adapter's takes on the pieces, going round them as needed.
+
+    Every adapter gets the same seeds, so that two differ in the adapter alone.
+    """
+    longest = max(length(node, piece) for piece in pieces)
+    takes = range(max(_MIN_SAMPLES, min(most, _MAX_DECISIONS // longest)))
+
+    def one(index: int) -> T:
+        return read(relabelled(node, pieces[index % len(pieces)], node.seed("frames", index)))
+
+    return (yield from node.pace.each("encode", takes, one))
