@@ -66,7 +66,7 @@ class _MiniVla(Stock):
             do_sample=False,
             logits_processor=[only_actions],
         )
-        return _clipped(self._codec.decode(chosen.numpy(force=True)))
+        return _clipped(self._codec.decode(chosen.numpy(force=True))[:, : self._codec.replan])
 
     def loss(self, seen: Observations, instruction: str, chunks: Floats, **draws: Tensor) -> Tensor:
         ids, targets = self._codec.action_ids, self._codec.encode(chunks)
