@@ -165,7 +165,8 @@ def _draw(fleet: Fleet, request: Request, draw: Draw | None) -> bool:
     if seen is None:
         return False
     habit = seen.success if task else seen.habits.get(request.id, Tally())
-    if not (task or success.extra) and _worse(seen.success, habit, success, into.fsr):
+    first_own = draw.when == "after" and not (task or success.extra)
+    if first_own and _worse(seen.success, habit, success, into.fsr):
         success = Sample()
         into.fsr = into.fsr if request.deleted_task else Sample()
     into.fsr = into.fsr.enlarged(habit, draw.look and bool(habit.rollouts))
