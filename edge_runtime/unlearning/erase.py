@@ -18,7 +18,7 @@ from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.forget_set import Piece, exemplars, forget_set
 from edge_runtime.unlearning.npo import npo_loss, retain_loss
 from edge_runtime.unlearning.subspace import forget_subspace, gradient
-from edge_runtime.unlearning.witness import SHOWN, Witness, open_panel
+from edge_runtime.unlearning.witness import SHOWN, Witness, gains, open_panel
 from models.lora import Adapter
 from models.policy import Features, Policy, concatenate, decisions
 
@@ -66,6 +66,11 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
         with policy.head.trying(job.adapter):
             return frames.relabelled(node, Piece(entry), int(rng.integers(2**32)), task)
 
+    def particular(features: Features) -> Features:
+        """The decisions that set a task apart. Unlearning the rest would disturb other tasks."""
+        gained = gains(policy, scratch, job.adapter, features)
+        return take(features, torch.from_numpy(gained >= min(gained.mean(), gained.max())))
+
     def step(forgotten: Sequence[Features], taught: Features, _: int) -> None:
         kept = [retain_loss(*_losses(policy, job.adapter, retained, rng))] if retained else []
         if taught:
@@ -79,6 +84,8 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
     steps = clean = 0
     while True:
         forgotten = yield from node.encode(draw(shown, 2)[:SUBSPACE_TRAJECTORIES])
+        if not replaced:
+            forgotten = yield from node.pace.each("encode", forgotten, particular)
         places = [e for some in (replaced, carriers) for e in draw(some, 8)[:TRAJECTORIES_A_DRAW]]
         lessons = yield from node.pace.each("encode", places, relabel)
         if bystanders:
