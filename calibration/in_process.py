@@ -4,16 +4,17 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from coordinator import commands, desk
-from coordinator.director import Director
-from coordinator.fleet import Fleet
-from coordinator.ledger import Ledger
+from coordinator.fleet.nodes import Fleet
+from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.codec import Message, decode, encode
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.endpoint import answer
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Heartbeat
-from coordinator.receipts import Document
+from coordinator.protocol.wire import commands
+from coordinator.receipts.building import Document
+from coordinator.service import handlers
+from coordinator.service.loop import Director
 from edge_runtime.agent import Agent
 
 
@@ -52,7 +53,7 @@ class InProcessTestbed:
         self.director = Director(self.fleet)
 
     def command(self, command: Message) -> Document:
-        return desk.handle(self.fleet, "experiment", command).document
+        return handlers.handle(self.fleet, "experiment", command).document
 
     def settle(self) -> None:
         """Work until nothing more can be done."""

@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from coordinator import demo
-from coordinator.commands import Delete, GetStatus
-from coordinator.launcher import launch
-from coordinator.presets import write_preset
-from coordinator.progress import follow_request, run_rounds
+from coordinator.cli import demo
+from coordinator.cli.launcher import launch
+from coordinator.cli.presets import write_preset
+from coordinator.cli.progress import follow_request, run_rounds
 from coordinator.protocol.messages import Selection
+from coordinator.protocol.wire.commands import Delete, GetStatus
 
 BIN = Path(sys.executable).parent
 DEMONSTRATIONS = demo.OWNER_DEMONSTRATIONS["minivla-nano"]

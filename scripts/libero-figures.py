@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from coordinator.demo.pictures import AFTER, BEFORE
+from coordinator.cli.demo.pictures import AFTER, BEFORE
 from coordinator.protocol.commandline import DEFAULT_CONFIG, stop_on_signals
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.storage import write_durably

@@ -42,7 +42,7 @@ class BrokerProcess:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.address = probe.getsockname()
         port = self.address[1]
-        self.command = [sys.executable, "-m", "coordinator.broker", str(port)]
+        self.command = [sys.executable, "-m", "coordinator.service.broker", str(port)]
         if kind == "mosquitto":
             program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
             assert program, "Mosquitto is not installed. `make test` installs it."

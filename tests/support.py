@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from calibration.in_process import InProcessTestbed
-from coordinator import commands
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.messages import Selection
+from coordinator.protocol.wire import commands
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 

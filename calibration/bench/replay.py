@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from coordinator.influence import replay
-from coordinator.ledger import Ledger
+from coordinator.ledger.ledger import Ledger
+from coordinator.method.influence import replay
 from coordinator.protocol.commandline import say
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Arrival, Counts

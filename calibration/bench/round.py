@@ -10,11 +10,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from coordinator.children import Children
-from coordinator.ledger import Ledger
+from coordinator.ledger.ledger import Ledger
 from coordinator.protocol import allocator
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.children import Children
 from coordinator.protocol.link import LOOPBACK
 
 WARM_UP = 2

@@ -6,9 +6,9 @@ from typing import Any
 
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Arm, Outcome, Study
+from coordinator.method.statistics import regeneration
 from coordinator.protocol.storage import exclusive
-from coordinator.receipts import bli_document
-from coordinator.statistics import regeneration
+from coordinator.receipts.building import bli_document
 
 Figures = dict[str, Any]
 ARMS: tuple[Arm, ...] = ("before", "none", "retrain", "counterfactual", "mute")

@@ -10,11 +10,11 @@ from calibration.experiments.judge import Judge, Target
 from calibration.experiments.scenario import PADS, Scenario
 from calibration.experiments.study import deployed
 from calibration.in_process import InProcessTestbed
-from coordinator import commands
+from coordinator.method.statistics import regeneration
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Selection, Tally
 from coordinator.protocol.storage import exclusive, write_durably
-from coordinator.statistics import regeneration
+from coordinator.protocol.wire import commands
 from edge_runtime.demonstrations import keep
 from edge_runtime.trajectory import Trajectory
 from edge_runtime.worlds.tabletop import PADS as PAD_POSITIONS

@@ -12,11 +12,11 @@ import numpy as np
 
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Study
-from coordinator import intake
-from coordinator.influence import replay
+from coordinator.deletion import intake
+from coordinator.method.influence import replay
+from coordinator.method.statistics import difference
 from coordinator.protocol.codec import Record
 from coordinator.protocol.storage import exclusive, write_durably
-from coordinator.statistics import difference
 
 VERSIONS = 5
 GRID = [step / 100 for step in range(1, 101)]

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from calibration.experiments.habit_table import HabitTable
+from coordinator.deletion.request import Measurement
+from coordinator.method.statistics import Sample
 from coordinator.protocol import panel
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.config import Node, Testbed
 from coordinator.protocol.messages import Findings, Tally
-from coordinator.requests import Measurement
-from coordinator.statistics import Sample
 from edge_runtime.agent import open_node
 from edge_runtime.pacing import Paced
 from edge_runtime.recording import Rollout

@@ -13,15 +13,15 @@ from calibration.experiments import cast
 from calibration.experiments.judge import Judge, Shows, Target
 from calibration.experiments.scenario import Scenario
 from calibration.in_process import InProcessTestbed
-from coordinator import commands
+from coordinator.deletion.request import Measurement, Method
+from coordinator.ledger.files import TensorFiles
 from coordinator.protocol.codec import Adapter
 from coordinator.protocol.commandline import say
 from coordinator.protocol.config import Testbed
 from coordinator.protocol.messages import Selection
 from coordinator.protocol.storage import write_durably
-from coordinator.receipts import Document
-from coordinator.requests import Measurement, Method
-from coordinator.tensor_files import TensorFiles
+from coordinator.protocol.wire import commands
+from coordinator.receipts.building import Document
 from edge_runtime.demonstrations import keep
 from edge_runtime.store import Store
 from edge_runtime.unlearning.forget_set import ForgetSet

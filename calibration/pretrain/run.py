@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from coordinator.progress import progress_bars
+from coordinator.cli.progress import progress_bars
 
 SHIPPED_STEPS = {"minivla-nano": 2500, "pi0-nano": 5000}
 ARM_ATTEMPTS = 64

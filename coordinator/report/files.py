@@ -4,8 +4,8 @@ import csv
 from collections.abc import Mapping
 from pathlib import Path
 
-from coordinator import views
-from coordinator.receipts import Document
+from coordinator.cli import views
+from coordinator.receipts.building import Document
 from coordinator.report.page import page
 from coordinator.report.series import Point, points
 

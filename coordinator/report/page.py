@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from coordinator import views
+from coordinator.cli import views
 from coordinator.protocol.commandline import cell
-from coordinator.receipts import Document
+from coordinator.receipts.building import Document
 from coordinator.report.chart import chart
 from coordinator.report.markup import tag
 from coordinator.report.series import points, requested_at

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from coordinator.receipts import Document
+from coordinator.receipts.building import Document
 
 
 class Point(NamedTuple):

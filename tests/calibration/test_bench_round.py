@@ -1,5 +1,5 @@
 from calibration.bench.round import measure
-from coordinator.ledger import Ledger
+from coordinator.ledger.ledger import Ledger
 
 
 def test_every_timed_round_merges_every_node_and_no_baseline_is_made_up(tmp_path):

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 from support import versions_kept
 
-from coordinator import aggregation
+from coordinator.method import aggregation
 from coordinator.protocol.messages import (
     Audit,
     Findings,

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coordinator.aggregation import check, flatten, merge, update_size
+from coordinator.method.aggregation import check, flatten, merge, update_size
 from coordinator.protocol.errors import MuteError
 
 

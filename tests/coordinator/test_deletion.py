@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from support import Lab, figures, files_holding, ran_its_course, traces, trained, versions_kept
 
-from coordinator import aggregation, commands
-from coordinator.director import Director
-from coordinator.fleet import Fleet
-from coordinator.ledger import Ledger
+from coordinator.fleet.nodes import Fleet
+from coordinator.ledger.ledger import Ledger
+from coordinator.method import aggregation
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Erase, Selection, Train
+from coordinator.protocol.wire import commands
+from coordinator.service.loop import Director
 from edge_runtime.demonstrations import keep
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator.demo.choices import settle_choices
+from coordinator.cli.demo.choices import settle_choices
 from coordinator.protocol.errors import MuteError
 
 

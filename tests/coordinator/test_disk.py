@@ -16,11 +16,11 @@ from support import (
     write_config,
 )
 
-from coordinator import commands
-from coordinator.children import MAX_LOG_BYTES, Children
-from coordinator.ledger_check import check_ledger
+from coordinator.ledger.check import check_ledger
+from coordinator.ledger.thinning import thin
 from coordinator.protocol.errors import MuteError
-from coordinator.thinning import thin
+from coordinator.protocol.host.children import MAX_LOG_BYTES, Children
+from coordinator.protocol.wire import commands
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 

@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from coordinator.contributions import CHANGE, PART, Contributions
-from coordinator.influence import Step, replay
-from coordinator.ledger import Ledger
+from coordinator.ledger.ledger import Ledger
+from coordinator.method.contributions import CHANGE, PART, Contributions
+from coordinator.method.influence import Step, replay
 from coordinator.protocol.messages import Arrival, Counts
 
 

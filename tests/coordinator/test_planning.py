@@ -3,9 +3,10 @@
 import pytest
 from support import Lab, add_demonstrations, ran_its_course, trained, write_config
 
-from coordinator import commands, views
+from coordinator.cli import views
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.messages import Erase, Selection
+from coordinator.protocol.wire import commands
 
 
 def dry_run(lab, granularity, target):

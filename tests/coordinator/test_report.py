@@ -13,10 +13,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import BIN, SMALL, Lab, cli, cli_json, write_config
 
-from coordinator import commands, desk, metrics, views
+from coordinator.cli import views
 from coordinator.protocol.config import Metrics
+from coordinator.protocol.wire import commands
 from coordinator.report.files import write_csv
 from coordinator.report.page import page
+from coordinator.service import handlers, metrics
 
 HOSTILE = '=1+1 <script>alert("x")</script> & "</pre>'
 
@@ -131,7 +133,7 @@ def test_metrics_follow_the_status_and_a_taken_port_is_no_fault(lab, caplog):
         config = Metrics(port=probe.getsockname()[1])
     lab.unplug("node-3")
     lab.ledger.save_retired({"node-3": "me"})
-    with metrics.serving(config, lambda: desk.status(lab.fleet)), metrics.serving(config, dict):
+    with metrics.serving(config, lambda: handlers.status(lab.fleet)), metrics.serving(config, dict):
         answer = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{config.port}/metrics")
         families = text_string_to_metric_families(answer.read().decode())
     found = {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
@@ -165,7 +167,7 @@ def test_a_watch_outlasts_a_coordinator_that_is_away(tmp_path):
 
 def test_help_loads_none_of_the_slow_libraries():
     slow = "{'numpy', 'pydantic', 'rich', 'paho', 'cryptography'}"
-    program = f"import sys, coordinator.cli; print({slow} & sys.modules.keys())"
+    program = f"import sys, coordinator.cli.commands; print({slow} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 

@@ -3,8 +3,8 @@
 import pytest
 from support import SMALL, Lab, ran_its_course, trained, write_config
 
-from coordinator import commands
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.wire import commands
 
 
 def retire(lab, node, undo=False):

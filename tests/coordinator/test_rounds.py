@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from support import Lab, write_config
 
-from coordinator import aggregation, commands
+from coordinator.method import aggregation
 from coordinator.protocol.messages import Train
+from coordinator.protocol.wire import commands
 
 
 def tamper(lab, node, change):

@@ -6,11 +6,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from coordinator.method.scheduling.forecast import Forecaster, Member, Situation
+from coordinator.method.scheduling.search import MORE_REPAIRS, schedule
+from coordinator.method.scheduling.state import Dynamics
 from coordinator.protocol.config import Deletion, Training
 from coordinator.protocol.power_status import Prices
-from coordinator.scheduling.forecast import Forecaster, Member, Situation
-from coordinator.scheduling.search import MORE_REPAIRS, schedule
-from coordinator.scheduling.state import Dynamics
 
 QUICK = Prices(step_s=0.01, rollout_s=0.01, watts=10)
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from support import Lab, ran_its_course, trained
 
-from coordinator.influence import replay
-from coordinator.ledger import Ledger
-from coordinator.ledger_check import check_ledger
+from coordinator.cli.verbs import verify
+from coordinator.ledger.check import check_ledger
+from coordinator.ledger.ledger import Ledger
+from coordinator.method.influence import replay
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Arrival
-from coordinator.signing import signed
-from coordinator.verbs import verify
+from coordinator.receipts.signing import signed
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-format-*.tar.xz"))
 

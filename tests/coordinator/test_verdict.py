@@ -3,6 +3,11 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
+from coordinator.deletion.request import Measurement, Request
+from coordinator.method.sampling import Sampler
+from coordinator.method.standout import standout
+from coordinator.method.statistics import ERROR_RATE, Sample, detectable, leakage, regeneration
+from coordinator.method.verdict import judge
 from coordinator.protocol.config import Deletion
 from coordinator.protocol.messages import (
     Attack,
@@ -15,11 +20,6 @@ from coordinator.protocol.messages import (
     Sighting,
     Tally,
 )
-from coordinator.requests import Measurement, Request
-from coordinator.sampling import Sampler
-from coordinator.standout import standout
-from coordinator.statistics import ERROR_RATE, Sample, detectable, leakage, regeneration
-from coordinator.verdict import judge
 from edge_runtime.unlearning.audit import area_under_curve
 
 

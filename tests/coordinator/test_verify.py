@@ -15,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Lab, cli, cli_json, files_holding, refusal, trained, versions_kept
 
-from coordinator import chain
-from coordinator.ledger import Ledger
+from coordinator.cli.verbs import verify
+from coordinator.ledger import chain
+from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
-from coordinator.signing import PRIVATE_KEY, PUBLIC_KEY, signed
-from coordinator.verbs import verify
-from coordinator.verification import MAX_RECEIPT_MIB
+from coordinator.receipts.signing import PRIVATE_KEY, PUBLIC_KEY, signed
+from coordinator.receipts.verification import MAX_RECEIPT_MIB
 
 FILE, STATE = Path("receipt.json"), Path("state/coordinator")
 KEY = STATE / PUBLIC_KEY

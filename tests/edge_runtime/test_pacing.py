@@ -7,9 +7,11 @@ from contextlib import contextmanager
 import pytest
 from support import Lab
 
-from coordinator import aggregation, commands, views
+from coordinator.cli import views
+from coordinator.method import aggregation
 from coordinator.protocol.messages import Erase, Resting, Train
 from coordinator.protocol.power_status import PowerStatus
+from coordinator.protocol.wire import commands
 from edge_runtime.pacing import Pace
 
 

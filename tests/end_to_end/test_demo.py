@@ -11,10 +11,10 @@ import psutil
 import pytest
 from support import BIN, Lab, alive, cli, refusal, wait_until
 
-from coordinator.demo.scenario import OWNER
-from coordinator.demo.tabletop import TABLETOP
-from coordinator.presets import write_preset
-from coordinator.statistics import MIN_GAP
+from coordinator.cli.demo.scenario import OWNER
+from coordinator.cli.demo.tabletop import TABLETOP
+from coordinator.cli.presets import write_preset
+from coordinator.method.statistics import MIN_GAP
 
 pytestmark = pytest.mark.xdist_group("demo")
 ROUNDS = TABLETOP.rounds

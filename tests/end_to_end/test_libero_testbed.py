@@ -9,9 +9,9 @@ import pytest
 import yaml
 from support import cli, refusal
 
-from coordinator.demo.choices import SCENARIOS, settle_choices
-from coordinator.demo.run import run_demo, train_demo
-from coordinator.presets import write_preset
+from coordinator.cli.demo.choices import SCENARIOS, settle_choices
+from coordinator.cli.demo.run import run_demo, train_demo
+from coordinator.cli.presets import write_preset
 from coordinator.protocol.errors import MuteError
 from edge_runtime.store import Store
 from edge_runtime.worlds.libero.carry import BOWED, bow

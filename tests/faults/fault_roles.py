@@ -11,12 +11,12 @@ import time
 from functools import partial
 
 import models.minivla.nano  # noqa: F401
-from coordinator import cli as coordinator_cli
-from coordinator import rounds
-from coordinator.aggregation import flatten
-from coordinator.director import Director
-from coordinator.ledger import Ledger
+from coordinator.cli import commands as coordinator_cli
+from coordinator.fleet import rounds
+from coordinator.ledger.ledger import Ledger
+from coordinator.method.aggregation import flatten
 from coordinator.protocol.messages import Update
+from coordinator.service.loop import Director
 from edge_runtime import cli as node_cli
 from edge_runtime import jobs, service, training  # noqa: F401
 from edge_runtime.store import Store

@@ -16,11 +16,12 @@ from fault_kinds import FAULTS
 from fault_rig import NODES, Rig, let_the_fork_server_find_the_roles
 from support import files_holding, ran_its_course, traces, wait_until
 
-from coordinator import client, commands
-from coordinator.ledger import Ledger
-from coordinator.ledger_check import check_ledger
+from coordinator.cli import client
+from coordinator.ledger.check import check_ledger
+from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.messages import Selection
+from coordinator.protocol.wire import commands
 from edge_runtime.store import Store
 
 pytestmark = pytest.mark.xdist_group("faults")

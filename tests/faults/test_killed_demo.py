@@ -11,8 +11,8 @@ import psutil
 import pytest
 from support import BIN, alive, cli, wait_until
 
-from coordinator.demo.tabletop import TABLETOP
-from coordinator.requests import Stage
+from coordinator.cli.demo.tabletop import TABLETOP
+from coordinator.deletion.request import Stage
 
 ROUNDS = TABLETOP.rounds
 FILES = (

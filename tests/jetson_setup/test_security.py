@@ -13,7 +13,6 @@ from contextlib import ExitStack
 import pytest
 from support import BIN, cli, cli_json, refusal, wait_until, write_config
 
-from coordinator.commands import Delete
 from coordinator.protocol.broker_config import Broker
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.credentials import BROKER, client_context, identity_file
@@ -22,6 +21,7 @@ from coordinator.protocol.errors import MuteError
 from coordinator.protocol.link import MqttLink
 from coordinator.protocol.messages import Selection
 from coordinator.protocol.topics import COORDINATOR, Peer, Topics
+from coordinator.protocol.wire.commands import Delete
 from jetson_setup import mosquitto
 from jetson_setup.authority import Authority
 

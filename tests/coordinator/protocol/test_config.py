@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from coordinator.presets import write_preset
+from coordinator.cli.presets import write_preset
 from coordinator.protocol.config_file import load_testbed
 from coordinator.protocol.errors import MuteError
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import wait_until
 
+from coordinator.fleet.rounds import check_update, merge_updates
 from coordinator.protocol import endpoint, spool
 from coordinator.protocol.codec import Failure, decode, encode
 from coordinator.protocol.endpoint import TURNS, Endpoint
@@ -15,7 +16,6 @@ from coordinator.protocol.link import MqttLink
 from coordinator.protocol.messages import Counts, Tally, Update, Weights
 from coordinator.protocol.topics import COORDINATOR, Peer, Topics
 from coordinator.protocol.transfer import CHUNK_BYTES, Parcel, Receiver, Sender, unpack
-from coordinator.rounds import check_update, merge_updates
 
 PATIENCE = 90
 NAMES = [f"node-{number}" for number in range(TURNS + 4)]

@@ -1,0 +1,88 @@
+"""An operator's connection to the coordinator."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import wait
+from contextlib import contextmanager
+from functools import partial
+
+from coordinator.ledger.ledger import Ledger
+from coordinator.protocol.codec import Message, expect
+from coordinator.protocol.commandline import say
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.credentials import client_context, this_operator
+from coordinator.protocol.endpoint import Endpoint
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.link import Address, MqttLink, broker_address
+from coordinator.protocol.messages import Heartbeat
+from coordinator.protocol.storage import in_use
+from coordinator.protocol.topics import COORDINATOR, Topics
+from coordinator.protocol.wire.commands import Answer, GetStatus, Query
+from coordinator.receipts.building import Document
+
+Ask = Callable[[Message], Document]
+
+CONNECT_S = 5.0
+REPLY_S = 15.0
+_NOT_RUNNING = "The coordinator is not running. Start it with `mute up` or `mute serve`."
+
+
+class Unreachable(MuteError):
+    """There is no broker, or no coordinator behind it."""
+
+
+@contextmanager
+def connect(testbed: Testbed) -> Iterator[Ask]:
+    address = broker_address(testbed)
+    if address is None or _stopped_here(testbed):
+        raise Unreachable(_NOT_RUNNING)
+    me = this_operator()
+    link = MqttLink(address, client_context(testbed, me))
+    with Endpoint(link, Topics(testbed.name, me)) as endpoint:
+        if not link.connected.wait(CONNECT_S):
+            raise Unreachable(link.trouble)
+        yield partial(_ask, endpoint, address)
+
+
+def query(testbed: Testbed, command: Query) -> Document:
+    """From the coordinator, or from its ledger if that is on this machine and it has stopped."""
+    if not _stopped_here(testbed):
+        with connect(testbed) as ask:
+            return ask(command)
+    # These load slowly, and a running coordinator's answer needs neither.
+    from coordinator.fleet.nodes import Fleet
+    from coordinator.service import handlers
+
+    if isinstance(command, GetStatus):
+        say("The coordinator is not running, so this is from its ledger.")
+    fleet = Fleet(testbed, Ledger(testbed.coordinator_dir), _NoNodes())
+    return handlers.handle(fleet, "", command).document
+
+
+def _stopped_here(testbed: Testbed) -> bool:
+    here = Ledger.file(testbed.coordinator_dir).exists() and not testbed.provisioned_file.exists()
+    return here and not in_use(testbed.coordinator_dir)
+
+
+def _ask(endpoint: Endpoint, address: Address, command: Message) -> Document:
+    """A slow command is waited for as long as the coordinator still answers quick ones."""
+    reply = endpoint.call(COORDINATOR, command)
+    while not wait([reply], REPLY_S).done:
+        if isinstance(command, Query):
+            reply.cancel()
+            raise Unreachable(
+                f"No coordinator answers through {address[0]}:{address[1]}. "
+                "Once it is back, `status` shows whether your command reached it."
+            )
+        _ask(endpoint, address, GetStatus())
+    return expect(reply.result(), Answer).document
+
+
+class _NoNodes:
+    def online(self) -> dict[str, Heartbeat]:
+        return {}
+
+    def silences(self) -> dict[str, float]:
+        return {}
+
+    def ask(self, calls: Mapping[str, Message], timeout_s: float) -> dict[str, Message]:
+        raise Unreachable(_NOT_RUNNING)

@@ -1,0 +1,40 @@
+"""The demo's report, with its pictures of fresh rollouts from before and after the deletion."""
+
+from pathlib import Path
+
+from coordinator.cli.demo.scenario import Scenario
+from coordinator.cli.progress import progress_bars
+from coordinator.ledger.files import TensorFiles
+from coordinator.protocol.commandline import say
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.host.children import Children
+from coordinator.receipts.building import Document
+from coordinator.report.files import write_page
+
+BEFORE, AFTER = "before.png", "after.png"
+
+
+def portray(config: Path, scenario: Scenario, version: int, name: str) -> None:
+    testbed, picture = load_testbed(config), config.with_name(name).absolute()
+    if picture.exists():
+        return
+    adapter = TensorFiles(testbed.coordinator_dir).version_file(version)
+    arguments = config.absolute(), adapter, scenario.pictured, picture
+    with Children(testbed.state_dir / "logs") as children, progress_bars() as bars:
+        bar = bars.add_task("Drawing", total=1, note=f"{name}, of {scenario.pictured} rollouts")
+        children.start("portrait", "edge_runtime.portrait", *arguments)
+        children.finish()
+        bars.advance(bar)
+
+
+def write_report(config: Path, scenario: Scenario, history: Document) -> None:
+    """A demo that an earlier release took past its request has no picture from before it."""
+    portray(config, scenario, history["status"]["version"], AFTER)
+    captions = {
+        BEFORE: f"Before the request. {scenario.legend}",
+        AFTER: "After the deletion, and the rounds that watched it.",
+    }
+    files = {caption: config.with_name(name) for name, caption in captions.items()}
+    pictures = {caption: file.read_bytes() for caption, file in files.items() if file.exists()}
+    write_page(page := config.with_name("report.html"), history, pictures)
+    say(f"The report is {page}.")

@@ -1,0 +1,112 @@
+"""The demo's course. Each step is skipped if its folder shows that it has been done."""
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from coordinator.cli.client import Ask, query
+from coordinator.cli.demo.choices import Choices, settle_choices
+from coordinator.cli.demo.pictures import BEFORE, portray, write_report
+from coordinator.cli.demo.recording import record_demonstrations
+from coordinator.cli.demo.scenario import OWNER, Scenario
+from coordinator.cli.launcher import launch
+from coordinator.cli.presets import set_assets, write_preset
+from coordinator.cli.progress import follow_request, progress_bars, run_rounds
+from coordinator.ledger.ledger import Ledger
+from coordinator.protocol.commandline import DEFAULT_CONFIG, say
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.messages import Selection
+from coordinator.protocol.wire.commands import (
+    Delete,
+    GetHistory,
+    GetReceipt,
+    GetRequests,
+    GetStatus,
+)
+from coordinator.receipts.building import Document
+
+RECOLLECTION_S = 90.0
+"""How long the demo waits for what is still owed once the request has closed."""
+
+
+def run_demo(folder: Path, given: Mapping[str, object]) -> Document:
+    """`given` holds the choices that the user made. A folder that was used before resumes."""
+    choices = settle_choices(folder, given, deleting=True)
+    config, scenario = folder / DEFAULT_CONFIG, choices.scenario
+    testbed = _prepare(config, choices)
+    if _requested(testbed):
+        receipt = query(testbed, GetReceipt(request=1))
+        if receipt["stage"] == "closed" and not _owed(receipt):
+            write_report(config, scenario, query(testbed, GetHistory()))
+            return receipt
+    with launch(config) as ask:
+        if not ask(GetRequests())["requests"]:
+            _train(ask, config, scenario)
+            say(f"Now {OWNER} asks to be deleted. The others' rollouts still carry its habit.")
+            selection = Selection(granularity="client", targets=(OWNER,))
+            ask(Delete(selection=selection, method=choices.method or "mute", token="demo"))
+        follow_request(ask, 1)
+        receipt, history = _await_recollection(ask), ask(GetHistory())
+    write_report(config, scenario, history)
+    return receipt
+
+
+def train_demo(folder: Path, given: Mapping[str, object]) -> Document:
+    """The demo up to its request, and the status then. Copies can go on by different methods."""
+    choices = settle_choices(folder, given, deleting=False)
+    config = folder / DEFAULT_CONFIG
+    if config.exists() and _requested(load_testbed(config)):
+        raise MuteError(f"The demo in {folder} has made its request. Leave out --train-only.")
+    _prepare(config, choices)
+    with launch(config) as ask:
+        _train(ask, config, choices.scenario)
+        status = ask(GetStatus())
+    say(f"To delete {OWNER}, run `mute demo --dir {folder}`.")
+    return status
+
+
+def _prepare(config: Path, choices: Choices) -> Testbed:
+    """The config, and the nodes' demonstrations."""
+    scenario = choices.scenario
+    if not config.exists():
+        keys = {"seed": choices.seed, "backbone": choices.backbone}
+        write_preset(config.parent, choices.preset, scenario.nodes, **keys)
+    if scenario.assets_variable and (assets := os.environ.get(scenario.assets_variable)):
+        set_assets(config, Path(assets).expanduser().resolve())
+    testbed = load_testbed(config)
+    say(f"The demo's testbed is {config}. Its world and its boards are simulated.")
+    if not Ledger.file(testbed.coordinator_dir).exists():
+        record_demonstrations(config, testbed, scenario)
+    return testbed
+
+
+def _requested(testbed: Testbed) -> bool:
+    started = Ledger.file(testbed.coordinator_dir).exists()
+    return started and bool(query(testbed, GetRequests())["requests"])
+
+
+def _train(ask: Ask, config: Path, scenario: Scenario) -> None:
+    say(f"{OWNER}'s demonstrator {scenario.habit}. The fleet will pick that up.")
+    portray(config, scenario, run_rounds(ask, until=scenario.rounds)["version"], BEFORE)
+
+
+def _owed(receipt: Document) -> dict[str, int]:
+    return {name: node["owed"] for name, node in receipt["nodes"].items() if node["owed"]}
+
+
+def _await_recollection(ask: Ask) -> Document:
+    """With no round to run, even the node with the tight budget has some to spare."""
+    receipt, give_up = ask(GetReceipt(request=1)), time.monotonic() + RECOLLECTION_S
+    if owed := _owed(receipt):
+        with progress_bars() as bars:
+            total = sum(owed.values())
+            bar = bars.add_task("Re-collecting", total=total, note="")
+            while owed and time.monotonic() < give_up:
+                time.sleep(0.4)
+                owed = _owed(receipt := ask(GetReceipt(request=1)))
+                note = ", ".join(f"{name} owes {count}" for name, count in owed.items())
+                bars.update(bar, completed=total - sum(owed.values()), note=note)
+    return receipt

@@ -1,0 +1,1 @@
+"""A deletion request: `request` is its record, and `stages` what happens to it, in order."""

@@ -1,0 +1,207 @@
+"""Having the nodes measure an adapter: on stored frames, in ordinary rollouts, then in new ones."""
+
+from collections.abc import Sequence
+
+from coordinator.deletion import witnesses
+from coordinator.deletion.request import Measurement, Request
+from coordinator.fleet.nodes import Fleet
+from coordinator.method import aggregation
+from coordinator.method.sampling import Draw, Sampler
+from coordinator.method.statistics import Sample, difference
+from coordinator.protocol.codec import Adapter
+from coordinator.protocol.messages import (
+    Audit,
+    Findings,
+    Purpose,
+    Recall,
+    Relearn,
+    Seen,
+    Tally,
+    Trial,
+    Weights,
+    total,
+)
+
+
+def baseline(fleet: Fleet, request: Request) -> bool:
+    """Measure the version before the request, and the floor. Whether that is complete."""
+    adapter, before = fleet.ledger.files.version(request.version), request.before
+    if request.method != "rewind" and not (
+        witnesses.prepare(fleet, request) and examine(fleet, request, adapter, before)
+    ):
+        return False
+    oldest = max(0, request.version - _recent_rounds(fleet))
+    if not _recall_into(fleet, request, range(oldest, request.version + 1), before, stored=True):
+        return False
+    return _draw(fleet, request, _sampler(fleet, request).for_baseline())
+
+
+def audit(fleet: Fleet, request: Request) -> bool:
+    """Measure the version after the watch. Whether that is complete."""
+    assert request.audited_version is not None
+    version, after = request.audited_version, request.after
+    adapter = fleet.ledger.files.version(version)
+    if request.method != "rewind" and not (
+        baseline(fleet, request)
+        and examine(fleet, request, adapter, after)
+        and (request.method != "mute" or _relearn(fleet, request, adapter))
+    ):
+        return False
+    oldest = max(request.watch_from or 0, version - _recent_rounds(fleet))
+    if not _recall_into(fleet, request, range(oldest, version), after):
+        return False
+    return _draw(fleet, request, _sampler(fleet, request).for_audit())
+
+
+def examine(
+    fleet: Fleet, request: Request, adapter: Adapter, into: Measurement, attack: bool = True
+) -> bool:
+    """Add what stored frames show, from the holders that have not said. Whether all now have."""
+    missing = set(request.holders) - into.findings.keys()
+    if asked := [node for node in fleet.ready() if node in missing]:
+        panel = fleet.ledger.panel([request])
+        job = Audit(
+            epoch=fleet.epoch, request=request.id, adapter=adapter, panel=panel, attack=attack
+        )
+        into.findings |= fleet.ask(dict.fromkeys(asked, job), Findings)
+    return missing <= into.findings.keys()
+
+
+def recall(
+    fleet: Fleet, request: Request, versions: Sequence[int], stored: bool = False
+) -> Seen | None:
+    """What ordinary collection showed. None if no node answered."""
+    scoring = stored and not request.deleted_task and request.method != "rewind"
+    job = Recall(
+        epoch=fleet.epoch,
+        request=request.id,
+        versions=tuple(versions),
+        panel=fleet.ledger.panel([request]) if scoring else {},
+        task=request.deleted_task,
+    )
+    return _summed(fleet.ask(dict.fromkeys(fleet.workers(), job), Seen))
+
+
+def trial(
+    fleet: Fleet,
+    adapter: Adapter,
+    rollouts: int,
+    *,
+    panel: Adapter,
+    task: str | None = None,
+    request: int | None = None,
+    purpose: Purpose = "after",
+    first: int = 0,
+) -> Seen | None:
+    """Extra rollouts, shared among the nodes that take part. None if no node answered.
+
+    A resting node is dealt its share too, so that the others' jobs stay the same and can resume.
+    """
+    dealt = [node for node in fleet.synced() if node in fleet.remaining()]
+    shares = {node: len(range(place, rollouts, len(dealt))) for place, node in enumerate(dealt)}
+    jobs = {
+        node: Trial(
+            epoch=fleet.epoch,
+            request=request,
+            adapter=adapter,
+            panel=panel,
+            task=task,
+            rollouts=shares[node],
+            purpose=purpose,
+            first=first,
+        )
+        for node in fleet.workers()
+        if shares.get(node)
+    }
+    return _summed(fleet.ask(jobs, Seen))
+
+
+def _summed(replies: dict[str, Seen]) -> Seen | None:
+    if not replies:
+        return None
+    each = replies.values()
+    ids = {id for seen in each for id in seen.habits}
+    habits = {id: total(seen.habits.get(id, Tally()) for seen in each) for id in ids}
+    return Seen(success=total(seen.success for seen in each), habits=habits)
+
+
+def _recent_rounds(fleet: Fleet) -> int:
+    """How many rounds' rollouts stand for a version: as many as the second half of a watch."""
+    return (fleet.testbed.deletion.watch_rounds + 1) // 2
+
+
+def _sampler(fleet: Fleet, request: Request) -> Sampler:
+    return Sampler(request, fleet.testbed.deletion, len(fleet.remaining()))
+
+
+def _recall_into(
+    fleet: Fleet, request: Request, versions: range, into: Measurement, stored: bool = False
+) -> bool:
+    if into.success is None and (seen := recall(fleet, request, versions, stored)):
+        into.success = Sample(**seen.success.model_dump())
+        if request.method != "rewind":
+            into.fsr = Sample(**seen.habits.get(request.id, Tally()).model_dump())
+    return into.success is not None
+
+
+def _draw(fleet: Fleet, request: Request, draw: Draw | None) -> bool:
+    """One look's rollouts. They count for both figures, unless one is of a deleted task."""
+    if draw is None:
+        return True
+    files, into = fleet.ledger.files, getattr(request, draw.when)
+    version = request.version if draw.when == "before" else request.audited_version or 0
+    task = request.deleted_task if draw.figure == "fsr" else None
+    scoring = not request.deleted_task and request.method != "rewind"
+    success = into.success or Sample()
+    seen = trial(
+        fleet,
+        files.reference(request.id) if draw.when == "floor" else files.version(version),
+        draw.rollouts,
+        panel=fleet.ledger.panel([request]) if scoring else {},
+        task=task,
+        request=request.id,
+        purpose=draw.when,
+        first=1_000_000 * len(request.setbacks) + success.rollouts + into.fsr.rollouts,
+    )
+    if seen is None:
+        return False
+    habit = seen.success if task else seen.habits.get(request.id, Tally())
+    first_own = draw.when == "after" and not (task or success.extra)
+    if first_own and _worse(seen.success, habit, success, into.fsr):
+        success = Sample()
+        into.fsr = into.fsr if request.deleted_task else Sample()
+    into.fsr = into.fsr.enlarged(habit, draw.look and bool(habit.rollouts))
+    if not task:
+        into.success = success.enlarged(seen.success, draw.look)
+    # With no task left, no rollout can be made, and none is waited for.
+    return not seen.success.rollouts
+
+
+def _worse(success: Tally, habit: Tally, usual_success: Tally, usual_habit: Tally) -> bool:
+    """Whether a version's own rollouts show that those of its forerunners cannot stand for it."""
+    return difference(usual_success, success).low > 0 or difference(habit, usual_habit).low > 0
+
+
+def _relearn(fleet: Fleet, request: Request, adapter: Adapter) -> bool:
+    """The relearning probe, on the node that has released the most. Whether it is complete."""
+    if not request.particular:
+        return True
+    files, newest = fleet.ledger.files, len(fleet.ledger.requests())
+    if request.relearned_as_of != newest:
+        released = {node: done.effort.released for node, done in request.compliance.items()}
+        chosen = sorted(fleet.workers(), key=lambda node: -released.get(node, 0))[:1]
+        job = Relearn(epoch=fleet.epoch, request=request.id, adapter=adapter)
+        replies = fleet.ask(
+            dict.fromkeys(chosen, job),
+            Weights,
+            check=lambda w: aggregation.check(w.adapter, adapter),
+        )
+        if not replies or fleet.overtaken:
+            return False
+        files.save_relearned(request.id, replies[chosen[0]].adapter)
+        request.relearned, request.relearned_as_of = Measurement(), newest
+    relearned = request.relearned
+    if not examine(fleet, request, files.relearned(request.id), relearned, attack=False):
+        return False
+    relearned.fsr = Sample(**total(each.fsr for each in relearned.findings.values()).model_dump())
+    return True

@@ -1,0 +1,132 @@
+"""What the scheduler needs to know, from the ledger and from a survey of the nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from coordinator.deletion.request import Request
+from coordinator.fleet.nodes import Fleet
+from coordinator.method import robot_use
+from coordinator.method.influence import replay
+from coordinator.method.sampling import most_rollouts
+from coordinator.method.scheduling.forecast import Member, Schedule, Situation
+from coordinator.method.scheduling.search import schedule
+from coordinator.method.scheduling.state import Action
+from coordinator.protocol.messages import Arrival, Counts, Holdings, Selection, Survey
+from coordinator.protocol.power_status import Prices
+
+
+def preview(
+    fleet: Fleet, selection: Selection, holdings: Mapping[str, Holdings]
+) -> dict[str, Any] | None:
+    """The plan of a request that has not been made. None if it would need no erasure."""
+    ledger, config = fleet.ledger, fleet.testbed.deletion
+    arrivals = {node: each.arrivals for node, each in holdings.items()}
+    gamma = replay(ledger.steps(), arrivals, ledger.version, config.eta)
+    beta, round_s = ledger.pace() or (0.0, 0.0)
+    members = _members(fleet, selection, arrivals, gamma, holdings, round_s)
+    if not any(gamma) or not any(each.trains for each in members):
+        return None
+    training = fleet.testbed.training
+    situation = Situation(members, config, training, beta, round_s, config.deadline)
+    found = _schedule(fleet, situation, selection, holdings)
+    rounds = found.repair_rounds + config.watch_rounds
+    return found.model_dump(exclude={"erasers", "repairers"}) | {
+        "rounds": rounds,
+        "joules_simulated": any(each.prices.simulated for each in members),
+        "steps": _steps(members, found, config.watch_rounds),
+    }
+
+
+def plan(fleet: Fleet, request: Request) -> Schedule:
+    """For the request's next erasure, with the uplink and the time that it has left."""
+    ledger, config = fleet.ledger, fleet.testbed.deletion
+    survey = Survey(selection=request.selection)
+    holdings = fleet.ask(dict.fromkeys(fleet.synced(), survey), Holdings, charge=request.id)
+    arrivals = {node: request.compliance[node].arrivals for node in request.holders}
+    beta, round_s = ledger.pace() or (0.0, 0.0)
+    situation = Situation(
+        members=_members(fleet, request.selection, arrivals, request.gamma, holdings, round_s),
+        config=config.model_copy(update={"leakage_target": 0}) if request.setbacks else config,
+        training=fleet.testbed.training,
+        beta=beta,
+        round_s=round_s,
+        seconds_left=request.deadline_s - ledger.now(),
+        adapters_spent=ledger.charged_adapters(request.id),
+        measured=request.reference_as_of == len(ledger.requests()),
+        projecting=bool(ledger.files.subspaces([request])),
+    )
+    return _schedule(fleet, situation, request.selection, holdings)
+
+
+def _schedule(
+    fleet: Fleet, situation: Situation, selection: Selection, holdings: Mapping[str, Holdings]
+) -> Schedule:
+    config, training = situation.config, situation.training
+    exposed = {each.name: each.exposed for each in situation.members if each.trains}
+    sizes = len(exposed), sum(bool(each.forget) for each in situation.members)
+    task, collecting = selection.granularity == "task", bool(fleet.ledger.last_rollouts().rollouts)
+    rollouts = robot_use.expected_rollouts(config, training, *sizes, task, collecting)
+    # FSR may draw on the floor and the audited version, and SR on that and the one before.
+    most = 2 * sum(most_rollouts(config, *sizes).values()) + rollouts["before"]
+    paces = {node: each.rollout_s for node, each in holdings.items()}
+    use = robot_use.planned(rollouts, exposed, paces, config.watch_rounds * training.rollouts, most)
+    found = schedule(replace(situation, rollouts=sum(rollouts.values())))
+    return found.model_copy(update={"robot_use": use})
+
+
+def _members(
+    fleet: Fleet,
+    selection: Selection,
+    arrivals: Mapping[str, Sequence[Arrival]],
+    gamma: Sequence[float],
+    holdings: Mapping[str, Holdings],
+    round_s: float,
+) -> list[Member]:
+    """A node that did not answer is taken to be an ordinary one with no influenced data."""
+    ledger, testbed = fleet.ledger, fleet.testbed
+    leaving = ledger.departed()
+    leaving |= set(selection.targets) if selection.granularity == "client" else set()
+    training = (set(testbed.node_names) & ledger.enrolled().keys()) - leaving
+    # Without telemetry, a step and a rollout each count as an equal part of a round.
+    unit_s = round_s / (testbed.training.steps + testbed.training.rollouts)
+    members = []
+    for node in sorted(training | {node for node, each in arrivals.items() if each}):
+        held = holdings.get(node)
+        data = held.retained if held else Counts()
+        shaped = {v: w for v, w in data.cohorts.items() if v < len(gamma) and gamma[v]}
+        mass = testbed.deletion.eta * sum(gamma[v] * weight for v, weight in shaped.items())
+        exposed = sum(shaped.values()) * (1 - testbed.deletion.leakage_target)
+        trained = (a.weight for a in arrivals.get(node, ()) if a.trained_from < ledger.version)
+        members.append(
+            Member(
+                name=node,
+                forget=sum(trained),
+                trains=node in training,
+                size=data.size - exposed,
+                influence=mass / data.size / gamma[-1] if mass and gamma[-1] else 0.0,
+                exposed=exposed,
+                prices=(held and held.prices) or Prices(step_s=unit_s, rollout_s=unit_s),
+            )
+        )
+    return members
+
+
+def _steps(members: Sequence[Member], found: Schedule, watch_rounds: int) -> list[dict[str, Any]]:
+    """Each stage, with what every node does in it."""
+    trainers = [each.name for each in members if each.trains]
+    everyone = [each.name for each in members]
+
+    def step(stage: str, rounds: int, action: Action, who: Sequence[str]) -> dict[str, Any]:
+        nodes = {node: action if node in who else "pause" for node in everyone}
+        return {"stage": stage, "rounds": rounds, "nodes": nodes}
+
+    repair = [step("repair", found.repair_rounds, "repair", found.repairers)]
+    return [
+        step("seal", 0, "contain", trainers),
+        step("baseline", 0, "audit", everyone),
+        *(step("erase", 0, "erase", [holder]) for holder in found.erasers),
+        *(repair if found.repair_rounds else []),
+        step("watch", watch_rounds, "train", trainers),
+        step("audit", 0, "audit", everyone),
+    ]

@@ -1,0 +1,1 @@
+"""The coordinator's durable state, and its only SQL."""

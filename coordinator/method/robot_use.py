@@ -1,0 +1,74 @@
+"""What a request costs the robots: as planned, and as spent. No I/O."""
+
+from collections.abc import Mapping
+from math import ceil
+from typing import Any
+
+from coordinator.method.sampling import FEWEST, FEWEST_TO_PASS, most_rollouts
+from coordinator.protocol.config import Deletion, Training
+from coordinator.protocol.messages import Purpose, RobotUse
+
+ASSUMED_ROLLOUT_S = 45.0
+"""For a robot that has not been timed yet."""
+_AUDITS: tuple[Purpose, ...] = ("before", "floor", "after")
+
+Uses = Mapping[str, Mapping[Purpose, RobotUse]]
+"""By node."""
+
+
+def document(uses: Uses) -> dict[str, Any]:
+    """Re-collection stands apart: it replaces data, and is no part of the audit."""
+
+    def summed(nodes: list[str], purposes: tuple[Purpose, ...]) -> dict[str, Any]:
+        parts = (uses[node].get(purpose, RobotUse()) for node in nodes for purpose in purposes)
+        return sum(parts, RobotUse()).model_dump()
+
+    everyone = sorted(uses)
+    return summed(everyone, _AUDITS) | {
+        "purposes": {purpose: summed(everyone, (purpose,)) for purpose in _AUDITS},
+        "recollection": summed(everyone, ("recollect",)),
+        "nodes": {
+            node: summed([node], _AUDITS) | {"recollection": summed([node], ("recollect",))}
+            for node in everyone
+        },
+    }
+
+
+def expected_rollouts(
+    config: Deletion, training: Training, nodes: int, holders: int, task: bool, collecting: bool
+) -> dict[Purpose, int]:
+    """If the first look is clear. `collecting` says whether the last rounds made rollouts."""
+    most = most_rollouts(config, nodes, holders)
+    ordinary = nodes * training.rollouts * ceil(config.watch_rounds / 2)
+    before = max(0, FEWEST - ordinary * collecting)
+    own = min(FEWEST, most["success"])
+    habit = min(most["fsr"], FEWEST_TO_PASS if task else FEWEST_TO_PASS - ordinary)
+    return {
+        "before": min(before, max(most.values())),
+        "floor": min(FEWEST, most["fsr"]),
+        "after": own + habit if task else max(own, habit),
+    }
+
+
+def planned(
+    rollouts: Mapping[Purpose, int],
+    exposed: Mapping[str, float],
+    rollout_s: Mapping[str, float | None],
+    ordinary: int,
+    most: int,
+) -> dict[str, Any]:
+    """`exposed` has every node that will work, with what it may have to collect again."""
+
+    def use(node: str, count: int) -> RobotUse:
+        return RobotUse(rollouts=count, seconds=count * (rollout_s.get(node) or ASSUMED_ROLLOUT_S))
+
+    nodes = sorted(exposed)
+    uses: Uses = {
+        node: {each: use(node, len(range(place, n, len(nodes)))) for each, n in rollouts.items()}
+        | {"recollect": use(node, round(exposed[node]))}
+        for place, node in enumerate(nodes)
+    }
+    found = document(uses)
+    for node, each in found["nodes"].items():
+        each["watch"] = use(node, ordinary).model_dump()
+    return found | {"most_rollouts": most}

@@ -1,0 +1,67 @@
+"""A testbed's course so far, as `mute report` takes it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from coordinator.deletion.request import Request
+from coordinator.ledger.ledger import Ledger
+from coordinator.receipts.building import Document, receipt
+
+
+def history(ledger: Ledger, eta: float) -> Document:
+    """`versions[v]` tells how version v came about. Its rollouts were made by the one before."""
+    with ledger.db.transaction():
+        versions, round = [], 0
+        for kind, attempts, successes in ledger.db.rows(
+            """SELECT kind, attempts, successes
+            FROM versions LEFT JOIN contributions USING (version) ORDER BY version"""
+        ):
+            round += kind in ("round", "repair")
+            rollouts = {"rollouts": attempts or 0, "successes": successes or 0}
+            versions.append({"round": round, "kind": kind, **rollouts})
+        known = ledger.requests()
+        requests = [
+            {"receipt": receipt(ledger, request), "gamma": request.gamma, "influence": influence}
+            for request, influence in zip(known, _influences(ledger, known, eta), strict=True)
+        ]
+    return {"versions": versions, "requests": requests}
+
+
+def _influences(
+    ledger: Ledger, requests: Sequence[Request], eta: float
+) -> Iterator[dict[str, float]]:
+    """In one pass for all requests, since the coordinator waits for the ledger meanwhile."""
+    cohorts: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    sizes: dict[str, float] = defaultdict(float)
+    steps, version = ledger.steps(), 0
+    for request in requests:
+        for step in islice(steps, max(0, request.version - version)):
+            version += 1
+            nodes, parts = step.contributions.nodes, step.contributions.parts
+            for part, cohort, weight in step.contributions.changes.tolist():
+                cohorts[nodes[part]][cohort] += weight
+            for node, size in zip(nodes, parts["size"].tolist(), strict=True):
+                sizes[node] = size or sizes[node]
+        yield _influence(request, cohorts, sizes, eta) if request.gamma else {}
+
+
+def _influence(
+    request: Request,
+    cohorts: Mapping[str, Mapping[int, float]],
+    sizes: Mapping[str, float],
+    eta: float,
+) -> dict[str, float]:
+    """The mean score of each node's training data when the request came. Forget data scores 1."""
+
+    def score(version: int | None) -> float:
+        known = version is not None and version < len(request.gamma)
+        return eta * request.gamma[version or 0] if known else 0.0
+
+    def mass(node: str) -> float:
+        done = request.compliance.get(node)
+        own = [a for a in done.arrivals if a.trained_from < request.version] if done else []
+        echo = sum(weight * score(version) for version, weight in cohorts[node].items())
+        return echo + sum(each.weight * (1 - score(each.collected_under)) for each in own)
+
+    return {node: min(1.0, mass(node) / size) for node, size in sorted(sizes.items()) if size}

@@ -1,0 +1,146 @@
+"""The coordinator as a process on the broker."""
+
+import contextlib
+import logging
+import socket
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from coordinator.fleet.nodes import Fleet
+from coordinator.fleet.transport import BrokerTransport
+from coordinator.ledger.ledger import Ledger
+from coordinator.protocol.codec import Failure, Message
+from coordinator.protocol.config import Testbed
+from coordinator.protocol.credentials import client_context
+from coordinator.protocol.endpoint import Endpoint, Respond, answer
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.children import Children
+from coordinator.protocol.link import LOOPBACK, Address, MqttLink, broker_address, port_file
+from coordinator.protocol.messages import Heartbeat
+from coordinator.protocol.storage import exclusive, write_durably
+from coordinator.protocol.topics import COORDINATOR, Peer, Topics
+from coordinator.protocol.watchdog import Pulse, supervised
+from coordinator.service import handlers, metrics
+from coordinator.service.loop import Director
+
+log = logging.getLogger(__name__)
+
+_IDLE_S = 0.2
+_RETRY_S = 3.0
+_SAVE_EVERY_S = 10.0
+
+
+def serve(testbed: Testbed) -> None:
+    """Until interrupted. With `broker: embedded`, the broker runs as a child process."""
+    if testbed.provisioned_file.exists():
+        raise MuteError(
+            "This testbed's coordinator runs as a service on the broker's host, and two must "
+            f"never run. If you have disabled that one, delete {testbed.provisioned_file}."
+        )
+    with (
+        exclusive(testbed.coordinator_dir, "coordinator"),
+        Children(testbed.state_dir / "logs") as children,
+    ):
+        if testbed.broker:
+            address = testbed.broker.host, testbed.broker.port
+        else:
+            address = _start_broker(testbed, children)
+        _Server(testbed, address).run(children)
+
+
+def _start_broker(testbed: Testbed, children: Children) -> Address:
+    """On the port that it had last time if that is free, so that running agents find it again."""
+    try:
+        probe = socket.create_server(broker_address(testbed) or (LOOPBACK, 0))
+    except OSError:
+        probe = socket.create_server((LOOPBACK, 0))
+    with probe:
+        address: Address = probe.getsockname()
+    children.start("broker", "coordinator.service.broker", address[1])
+    while True:
+        children.check()
+        with contextlib.suppress(ConnectionRefusedError), socket.create_connection(address):
+            write_durably(port_file(testbed), str(address[1]).encode())
+            return address
+        time.sleep(0.1)
+
+
+class _Server:
+    """The director runs on the main thread, and operators' commands on a pool beside it."""
+
+    def __init__(self, testbed: Testbed, address: Address) -> None:
+        self._testbed, self._address = testbed, address
+        topics = Topics(testbed.name, COORDINATOR)
+        link = MqttLink(address, client_context(testbed, COORDINATOR))
+        self._endpoint = Endpoint(
+            link, topics, self._on_call, self._on_heartbeat, testbed.coordinator_dir
+        )
+        self._pulse = Pulse(testbed.timeouts.stall)
+        self._transport = BrokerTransport(
+            self._endpoint.call_nodes, testbed.timeouts.silence, self._beat
+        )
+        self._ledger = Ledger(testbed.coordinator_dir)
+        self._fleet = Fleet(testbed, self._ledger, self._transport)
+        self._desks = ThreadPoolExecutor(8)
+        self._counted: Counter[Peer] = Counter()
+
+    def run(self, children: Children) -> None:
+        log.info("Serving %s through %s:%d.", self._testbed.name, *self._address)
+        director, save_at = Director(self._fleet), 0.0
+        try:
+            with (
+                self._endpoint,
+                metrics.serving(self._testbed.metrics, partial(handlers.status, self._fleet)),
+                supervised(self._pulse, self._endpoint.pulse),
+            ):
+                self._await_nodes()
+                while True:
+                    self._beat()
+                    children.check()
+                    worked = director.step()
+                    if worked or time.monotonic() > save_at:
+                        self._save_counters()
+                        save_at = time.monotonic() + _SAVE_EVERY_S
+                    if not worked:
+                        time.sleep(_RETRY_S if self._fleet.problems else _IDLE_S)
+        finally:
+            self._transport.close()
+            self._desks.shutdown(cancel_futures=True)
+            self._save_counters()
+
+    def _beat(self) -> None:
+        """An operator's audit also waits for nodes, and must not hide a hung director."""
+        if threading.current_thread() is threading.main_thread():
+            self._pulse.beat()
+
+    def _await_nodes(self) -> None:
+        """Give every node time to appear, so that the first one does not train alone."""
+        give_up = time.monotonic() + self._testbed.timeouts.startup
+        expected = self._fleet.remaining()
+        while expected - self._transport.online().keys() and time.monotonic() < give_up:
+            self._beat()
+            self._fleet.sync()
+            time.sleep(_IDLE_S)
+
+    def _on_heartbeat(self, peer: Peer, heartbeat: Message) -> None:
+        if isinstance(heartbeat, Heartbeat) and peer.name in self._testbed.node_names:
+            self._transport.hear(peer.name, heartbeat)
+
+    def _on_call(self, peer: Peer, command: Message, respond: Respond) -> None:
+        if peer.role == "operator":
+            handle = partial(handlers.handle, self._fleet, peer.name)
+            self._desks.submit(lambda: respond(answer(handle, command)))
+        else:
+            respond(Failure(reason="Only an operator can give commands."))
+
+    def _save_counters(self) -> None:
+        received = self._endpoint.received_bytes.copy()
+        with self._ledger.db.transaction():
+            self._ledger.save_clock()
+            for node in self._ledger.enrolled():
+                peer = Peer("node", node)
+                self._ledger.count_uplink(node, received[peer] - self._counted[peer])
+                self._counted[peer] = received[peer]
