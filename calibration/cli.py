@@ -12,8 +12,11 @@ from calibration.bench.cli import bench
 from calibration.energy import measure, summarise_log
 from calibration.experiments.cli import compare, eta, sweep, verdicts
 from calibration.pretrain.run import SHIPPED_STEPS, run_pretraining
-from coordinator.protocol import commandline
-from coordinator.protocol.commandline import (
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.config.power import Power
+from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.host import commandline
+from coordinator.protocol.host.commandline import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
@@ -21,10 +24,7 @@ from coordinator.protocol.commandline import (
     say,
     show,
 )
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.power_config import Power
-from coordinator.protocol.storage import exclusive
+from coordinator.protocol.host.storage import exclusive
 from models.errors import ModelError
 
 app = commandline.new_app("Measure and fit what a MUTE testbed relies on.")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from coordinator.protocol.config.power import Power
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.power_config import Power
 from edge_runtime.power.costs import Work
 from edge_runtime.power.measuring import measure_draw
 from edge_runtime.power.tegrastats import read_log

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from coordinator.protocol.commandline import print_table
+from coordinator.protocol.host.commandline import print_table
 
 
 def log(summary: dict[str, Any]) -> None:

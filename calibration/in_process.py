@@ -6,12 +6,12 @@ from pathlib import Path
 
 from coordinator.fleet.nodes import Fleet
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol.codec import Message, decode, encode
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.endpoint import answer
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Heartbeat
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.codec import Message, decode, encode
+from coordinator.protocol.wire.endpoint import answer
+from coordinator.protocol.wire.messages import Heartbeat
 from coordinator.receipts.building import Document
 from coordinator.service import handlers
 from coordinator.service.loop import Director

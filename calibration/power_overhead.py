@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.power.budget import Budget
 
 HEARTBEAT_S = 2.0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 from edge_runtime.agent import open_node
 from edge_runtime.model_check import trial_step
 from edge_runtime.power.costs import Work

@@ -5,14 +5,14 @@ import uuid
 from pathlib import Path
 from typing import TypeVar
 
-from coordinator.protocol import messages
-from coordinator.protocol.codec import Adapter, Message, encode
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.watchdog import Pulse
 from coordinator.protocol.release import code_digest, config_digest
 from coordinator.protocol.seeds import derive_seed
 from coordinator.protocol.task_names import task_named
-from coordinator.protocol.watchdog import Pulse
+from coordinator.protocol.wire import messages
+from coordinator.protocol.wire.codec import Adapter, Message, encode
 from edge_runtime import jobs, training
 from edge_runtime.model import Model
 from edge_runtime.node import Node

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.protocol.commandline import say
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.host.commandline import say
+from coordinator.protocol.host.storage import write_durably
 from edge_runtime.model import Model
 from edge_runtime.store import Entry, Store
 from edge_runtime.worlds import World

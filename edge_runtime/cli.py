@@ -10,8 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
-from coordinator.protocol import commandline
-from coordinator.protocol.commandline import (
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.errors import unknown
+from coordinator.protocol.host import commandline
+from coordinator.protocol.host.commandline import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
@@ -19,10 +21,8 @@ from coordinator.protocol.commandline import (
     print_json,
     say,
 )
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.errors import unknown
+from coordinator.protocol.host.storage import exclusive
 from coordinator.protocol.seeds import derive_seed
-from coordinator.protocol.storage import exclusive
 from coordinator.protocol.task_names import task_named
 from edge_runtime import model_commands
 from edge_runtime.doctor.command import doctor

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coordinator.protocol.messages import Tally
+from coordinator.protocol.wire.messages import Tally
 from edge_runtime.node import Node
 from edge_runtime.pacing import until_rest
 from edge_runtime.recording import Rollout, Start

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import say
 from coordinator.protocol.seeds import derive_seed
 from edge_runtime.hdf5 import read_demonstrations
 from edge_runtime.import_paths import data_set_of, find_inputs

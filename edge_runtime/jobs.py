@@ -8,9 +8,9 @@ from math import ceil
 
 import numpy as np
 
-from coordinator.protocol import messages
-from coordinator.protocol.codec import Message
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.wire import messages
+from coordinator.protocol.wire.codec import Message
 from edge_runtime import collection, training
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced, until_rest

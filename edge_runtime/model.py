@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.model import BOARD_MEMORY, GIB
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.model_config import BOARD_MEMORY, GIB
+from coordinator.protocol.host.commandline import say
 from edge_runtime.worlds import World
 from models import memory
 from models.backbones import Checkpoint

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from coordinator.protocol import commandline
-from coordinator.protocol.commandline import (
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.config.model import GIB
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host import commandline
+from coordinator.protocol.host.commandline import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
     NodeOption,
     show,
 )
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.errors import MuteError
-from coordinator.protocol.model_config import GIB
-from coordinator.protocol.storage import exclusive
+from coordinator.protocol.host.storage import exclusive
 
 if TYPE_CHECKING:
     from edge_runtime.node import Node

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.messages import Purpose, RobotUse
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.seeds import derive_seed
+from coordinator.protocol.wire.messages import Purpose, RobotUse
 from edge_runtime.calibrated import Calibrator, discard_stale
 from edge_runtime.features import FeatureCache
 from edge_runtime.model import Model

@@ -15,10 +15,10 @@ import safetensors.numpy
 import torch
 from PIL import Image, ImageDraw
 
-from coordinator.protocol.commandline import hold_lifeline
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.host.commandline import hold_lifeline
+from coordinator.protocol.host.storage import write_durably
 from coordinator.protocol.seeds import derive_seed
-from coordinator.protocol.storage import write_durably
 from edge_runtime.model import Model
 from edge_runtime.recording import Rollout
 from edge_runtime.rollout import roll_out

@@ -7,13 +7,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from coordinator.protocol.codec import Failure, Message
-from coordinator.protocol.credentials import client_context
-from coordinator.protocol.endpoint import Endpoint, Respond, answer
-from coordinator.protocol.link import MqttLink, broker_address
-from coordinator.protocol.messages import Survey
-from coordinator.protocol.topics import Peer, Topics
-from coordinator.protocol.watchdog import Pulse, supervised
+from coordinator.protocol.host.watchdog import Pulse, supervised
+from coordinator.protocol.wire.codec import Failure, Message
+from coordinator.protocol.wire.credentials import client_context
+from coordinator.protocol.wire.endpoint import Endpoint, Respond, answer
+from coordinator.protocol.wire.link import MqttLink, broker_address
+from coordinator.protocol.wire.messages import Survey
+from coordinator.protocol.wire.topics import Peer, Topics
 from edge_runtime.agent import Agent
 
 log = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ import safetensors
 from pydantic import Field, TypeAdapter
 
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Compliance, Order, Purpose, RobotUse, Tally
-from coordinator.protocol.storage import Database, is_lost, remove_all_but, write_durably
+from coordinator.protocol.host.storage import Database, is_lost, remove_all_but, write_durably
+from coordinator.protocol.wire.messages import Compliance, Order, Purpose, RobotUse, Tally
 from edge_runtime.trajectory import Trajectory
 
 FORMAT = 2

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from coordinator.protocol.messages import Counts
+from coordinator.protocol.wire.messages import Counts
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.store import Entry

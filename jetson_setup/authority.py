@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from coordinator.protocol.credentials import BROKER, CA_FILE, identity_file, subject
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import exclusive, write_durably
-from coordinator.protocol.topics import Peer
+from coordinator.protocol.host.storage import exclusive, write_durably
+from coordinator.protocol.wire.credentials import BROKER, CA_FILE, identity_file, subject
+from coordinator.protocol.wire.topics import Peer
 
 CRL_FILE = "revoked.crl"
 SINCE = datetime(1970, 1, 1, tzinfo=timezone.utc)

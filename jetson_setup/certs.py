@@ -7,14 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
-from coordinator.protocol import commandline
-from coordinator.protocol.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption, say, show
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.config_fields import NAME_PATTERN
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.fields import NAME_PATTERN
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.storage import write_durably
-from coordinator.protocol.topics import Peer
+from coordinator.protocol.host import commandline
+from coordinator.protocol.host.commandline import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    say,
+    show,
+)
+from coordinator.protocol.host.storage import write_durably
+from coordinator.protocol.wire.topics import Peer
 from jetson_setup import mosquitto
 from jetson_setup.authority import Authority
 

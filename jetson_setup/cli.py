@@ -1,6 +1,6 @@
 """`mute-setup`."""
 
-from coordinator.protocol import commandline
+from coordinator.protocol.host import commandline
 from jetson_setup import certs
 from jetson_setup.flashing.cli import flash
 from jetson_setup.provisioning.cli import provision

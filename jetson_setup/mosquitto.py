@@ -2,10 +2,10 @@
 
 from pathlib import PurePath
 
-from coordinator.protocol.broker_config import Broker, is_loopback
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.credentials import BROKER, CA_FILE, subject
-from coordinator.protocol.topics import COORDINATOR, Peer, Topics
+from coordinator.protocol.config.broker import Broker, is_loopback
+from coordinator.protocol.config.testbed import Testbed
+from coordinator.protocol.wire.credentials import BROKER, CA_FILE, subject
+from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
 from jetson_setup.authority import CRL_FILE, Authority
 
 CONFIG_FILE = "mosquitto.conf"

@@ -17,8 +17,8 @@ from coordinator.cli import demo
 from coordinator.cli.launcher import launch
 from coordinator.cli.presets import write_preset
 from coordinator.cli.progress import follow_request, run_rounds
-from coordinator.protocol.messages import Selection
 from coordinator.protocol.wire.commands import Delete, GetStatus
+from coordinator.protocol.wire.messages import Selection
 
 BIN = Path(sys.executable).parent
 DEMONSTRATIONS = demo.OWNER_DEMONSTRATIONS["minivla-nano"]

@@ -17,9 +17,9 @@ from statistics import mean
 from typing import Any
 
 from coordinator.cli.demo.pictures import AFTER, BEFORE
-from coordinator.protocol.commandline import DEFAULT_CONFIG, stop_on_signals
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.host.commandline import DEFAULT_CONFIG, stop_on_signals
+from coordinator.protocol.host.storage import write_durably
 from edge_runtime.store import Store
 from edge_runtime.worlds.libero.carry import BOWED, bow
 

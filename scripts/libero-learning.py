@@ -19,10 +19,10 @@ import torch
 from scipy.stats import binomtest
 
 from calibration.in_process import InProcessTestbed
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
+from coordinator.protocol.host.commandline import say
+from coordinator.protocol.host.storage import write_durably
 from coordinator.protocol.seeds import derive_seed
-from coordinator.protocol.storage import write_durably
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.node import Node
 from edge_runtime.rollout import roll_out

@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from calibration.in_process import InProcessTestbed
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.messages import Selection
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Selection
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 

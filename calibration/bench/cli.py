@@ -8,9 +8,7 @@ import typer
 
 from calibration.bench import replay
 from calibration.bench import round as rounds_bench
-from coordinator.protocol.commandline import JsonOption, show, stop_on_signals
-from coordinator.protocol.errors import MuteError
-from coordinator.protocol.model_config import (
+from coordinator.protocol.config.model import (
     BackboneName,
     DeviceName,
     EngineName,
@@ -18,6 +16,8 @@ from coordinator.protocol.model_config import (
     PrecisionName,
     choose_runtime,
 )
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import JsonOption, show, stop_on_signals
 
 
 def bench(

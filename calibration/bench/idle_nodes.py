@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.protocol import messages
-from coordinator.protocol.codec import Failure, Message
-from coordinator.protocol.commandline import become_service, hold_lifeline
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.endpoint import Endpoint, Respond
-from coordinator.protocol.link import MqttLink, broker_address
-from coordinator.protocol.topics import Peer, Topics
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.host.commandline import become_service, hold_lifeline
+from coordinator.protocol.wire import messages
+from coordinator.protocol.wire.codec import Failure, Message
+from coordinator.protocol.wire.endpoint import Endpoint, Respond
+from coordinator.protocol.wire.link import MqttLink, broker_address
+from coordinator.protocol.wire.topics import Peer, Topics
 
 _HEARTBEAT = messages.Heartbeat(boot="0", activity="idle", trajectories={}, owed=0, power=None)
 

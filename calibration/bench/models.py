@@ -11,8 +11,8 @@ import torch
 
 from calibration.bench.stock import Stock
 from calibration.bench.subjects import RANK, Subject
-from coordinator.protocol.commandline import say
-from coordinator.protocol.model_config import Runtime
+from coordinator.protocol.config.model import Runtime
+from coordinator.protocol.host.commandline import say
 from edge_runtime.training import Descent
 from models.policy import Features, Floats
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.influence import replay
-from coordinator.protocol.commandline import say
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Arrival, Counts
+from coordinator.protocol.host.commandline import say
+from coordinator.protocol.wire.messages import Arrival, Counts
 
 ETA, DEMONSTRATIONS, FORGOTTEN = 0.6, 20.0, 5.0
 KEPT = 4

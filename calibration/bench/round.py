@@ -11,11 +11,11 @@ from statistics import median
 from typing import Any
 
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol import allocator
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host import allocator
 from coordinator.protocol.host.children import Children
-from coordinator.protocol.link import LOOPBACK
+from coordinator.protocol.wire.link import LOOPBACK
 
 WARM_UP = 2
 NODE_PROCESSES = 4

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from transformers import PI0ForConditionalGeneration
 
-from coordinator.protocol.commandline import say
-from coordinator.protocol.model_config import Runtime
+from coordinator.protocol.config.model import Runtime
+from coordinator.protocol.host.commandline import say
 from edge_runtime.recording import stacked
 from edge_runtime.worlds.tabletop import Tabletop, TabletopEpisode
 from models import images, memory

@@ -7,8 +7,8 @@ import numpy as np
 
 from calibration.experiments.scenario import Scenario
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Selection
 from coordinator.protocol.seeds import derive_seed
+from coordinator.protocol.wire.messages import Selection
 from edge_runtime.demonstrations import draw_tasks, from_files, scripted
 from edge_runtime.trajectory import Trajectory
 from edge_runtime.worlds import World

@@ -10,11 +10,11 @@ import typer
 from calibration.experiments import workers
 from calibration.experiments.parameters import VALUES, Parameter
 from calibration.experiments.scenario import Scenario
-from coordinator.protocol.commandline import JsonOption, say, show, stop_on_signals
-from coordinator.protocol.config import Deletion
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.messages import Granularity
-from coordinator.protocol.model_config import BackboneName
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.config.model import BackboneName
+from coordinator.protocol.config.testbed import Deletion
+from coordinator.protocol.host.commandline import JsonOption, say, show, stop_on_signals
+from coordinator.protocol.wire.messages import Granularity
 from edge_runtime.import_paths import find_inputs
 
 Backbone = Annotated[BackboneName | None, typer.Option(help="By default the config's.")]

@@ -7,7 +7,7 @@ from typing import Any
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Arm, Outcome, Study
 from coordinator.method.statistics import regeneration
-from coordinator.protocol.storage import exclusive
+from coordinator.protocol.host.storage import exclusive
 from coordinator.receipts.building import bli_document
 
 Figures = dict[str, Any]

@@ -12,9 +12,9 @@ from calibration.experiments.study import deployed
 from calibration.in_process import InProcessTestbed
 from coordinator.method.statistics import regeneration
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Selection, Tally
-from coordinator.protocol.storage import exclusive, write_durably
+from coordinator.protocol.host.storage import exclusive, write_durably
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Selection, Tally
 from edge_runtime.demonstrations import keep
 from edge_runtime.trajectory import Trajectory
 from edge_runtime.worlds.tabletop import PADS as PAD_POSITIONS

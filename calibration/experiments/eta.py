@@ -15,8 +15,8 @@ from calibration.experiments.study import Study
 from coordinator.deletion import intake
 from coordinator.method.influence import replay
 from coordinator.method.statistics import difference
-from coordinator.protocol.codec import Record
-from coordinator.protocol.storage import exclusive, write_durably
+from coordinator.protocol.host.storage import exclusive, write_durably
+from coordinator.protocol.wire.codec import Record
 
 VERSIONS = 5
 GRID = [step / 100 for step in range(1, 101)]

@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeVar
 from calibration.experiments.habit_table import HabitTable
 from coordinator.deletion.request import Measurement
 from coordinator.method.statistics import Sample
-from coordinator.protocol import panel
-from coordinator.protocol.codec import Adapter
-from coordinator.protocol.config import Node, Testbed
-from coordinator.protocol.messages import Findings, Tally
+from coordinator.protocol.config.testbed import Node, Testbed
+from coordinator.protocol.wire import panel
+from coordinator.protocol.wire.codec import Adapter
+from coordinator.protocol.wire.messages import Findings, Tally
 from edge_runtime.agent import open_node
 from edge_runtime.pacing import Paced
 from edge_runtime.recording import Rollout

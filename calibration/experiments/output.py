@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from scipy.stats import t as student
 
-from coordinator.protocol.commandline import print_table
+from coordinator.protocol.host.commandline import print_table
 
 Row = dict[str, Any]
 METRICS = {"sr": "SR", "fsr": "FSR", "irr": "IRR", "bli": "BLI", "uplink_adapters": "Uplink"}

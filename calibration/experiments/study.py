@@ -15,12 +15,12 @@ from calibration.experiments.scenario import Scenario
 from calibration.in_process import InProcessTestbed
 from coordinator.deletion.request import Measurement, Method
 from coordinator.ledger.files import TensorFiles
-from coordinator.protocol.codec import Adapter
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.messages import Selection
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.config.testbed import Testbed
+from coordinator.protocol.host.commandline import say
+from coordinator.protocol.host.storage import write_durably
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.codec import Adapter
+from coordinator.protocol.wire.messages import Selection
 from coordinator.receipts.building import Document
 from edge_runtime.demonstrations import keep
 from edge_runtime.store import Store

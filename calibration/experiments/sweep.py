@@ -14,8 +14,8 @@ from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Arm
 from calibration.experiments.workers import Spread
 from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.messages import Granularity
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.host.storage import write_durably
+from coordinator.protocol.wire.messages import Granularity
 from edge_runtime.worlds.loading import load_world
 
 _GRANULARITIES: dict[str, Granularity] = {

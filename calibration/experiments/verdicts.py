@@ -11,7 +11,7 @@ from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Arm, Study
 from calibration.experiments.workers import Spread
 from coordinator.protocol.errors import unknown
-from coordinator.protocol.storage import exclusive
+from coordinator.protocol.host.storage import exclusive
 
 Row = dict[str, Any]
 MAX_EXCESS = 0.1

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from functools import partial
 
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol.codec import Message, expect
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.credentials import client_context, this_operator
-from coordinator.protocol.endpoint import Endpoint
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.link import Address, MqttLink, broker_address
-from coordinator.protocol.messages import Heartbeat
-from coordinator.protocol.storage import in_use
-from coordinator.protocol.topics import COORDINATOR, Topics
+from coordinator.protocol.host.commandline import say
+from coordinator.protocol.host.storage import in_use
+from coordinator.protocol.wire.codec import Message, expect
 from coordinator.protocol.wire.commands import Answer, GetStatus, Query
+from coordinator.protocol.wire.credentials import client_context, this_operator
+from coordinator.protocol.wire.endpoint import Endpoint
+from coordinator.protocol.wire.link import Address, MqttLink, broker_address
+from coordinator.protocol.wire.messages import Heartbeat
+from coordinator.protocol.wire.topics import COORDINATOR, Topics
 from coordinator.receipts.building import Document
 
 Ask = Callable[[Message], Document]

@@ -12,8 +12,14 @@ from typing import Annotated
 import typer
 
 from coordinator.cli import verbs
-from coordinator.protocol import commandline
-from coordinator.protocol.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption, say, show
+from coordinator.protocol.host import commandline
+from coordinator.protocol.host.commandline import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    say,
+    show,
+)
 
 app = commandline.new_app("Run a MUTE testbed, and delete data from it so that it stays deleted.")
 
@@ -80,7 +86,7 @@ def init(
 @app.command()
 def check(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Validate the config. With --json, print it with every default filled in."""
-    from coordinator.protocol.config_file import load_testbed
+    from coordinator.protocol.config.loading import load_testbed
 
     testbed = load_testbed(config)
     summary = f"{config} is valid: {testbed.world.name}, on {', '.join(testbed.node_names)}."
@@ -107,7 +113,7 @@ def up(config: ConfigOption = DEFAULT_CONFIG) -> None:
 @app.command()
 def serve(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Run the coordinator alone until interrupted."""
-    from coordinator.protocol.config_file import load_testbed
+    from coordinator.protocol.config.loading import load_testbed
     from coordinator.service.server import serve as serve_testbed
 
     testbed = load_testbed(config)

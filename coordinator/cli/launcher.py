@@ -8,11 +8,11 @@ from pathlib import Path
 
 from coordinator.cli.client import Ask, Unreachable, connect
 from coordinator.cli.progress import progress_bars
-from coordinator.protocol.codec import Message
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.children import Children
-from coordinator.protocol.storage import in_use
+from coordinator.protocol.host.storage import in_use
+from coordinator.protocol.wire.codec import Message
 from coordinator.protocol.wire.commands import GetStatus
 from coordinator.receipts.building import Document
 

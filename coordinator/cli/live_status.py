@@ -6,7 +6,7 @@ from typing import NoReturn
 from rich.console import Console
 
 from coordinator.cli import client, views
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.wire.commands import GetStatus
 
 EVERY_S = 2.0

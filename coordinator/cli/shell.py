@@ -14,10 +14,10 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
 from coordinator.cli import verbs
-from coordinator.protocol.commandline import print_table, say
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.host.commandline import print_table, say
 
 _GROUP: Any = typer.main.get_command(verbs.app)
 _VERBS = _GROUP.commands

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from coordinator.cli.lazy import Lazy
-from coordinator.protocol.commandline import (
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
@@ -17,20 +18,19 @@ from coordinator.protocol.commandline import (
     say,
     show,
 )
-from coordinator.protocol.errors import MuteError
 
 if TYPE_CHECKING:
     from coordinator.cli import client, live_status, progress, views
-    from coordinator.protocol import config_file, messages
-    from coordinator.protocol.codec import Message
-    from coordinator.protocol.wire import commands
+    from coordinator.protocol.config import loading
+    from coordinator.protocol.wire import commands, messages
+    from coordinator.protocol.wire.codec import Message
     from coordinator.receipts import verification
     from coordinator.report import files as report_files
 else:
     client, live_status = Lazy("cli.client"), Lazy("cli.live_status")
     progress, views = Lazy("cli.progress"), Lazy("cli.views")
     commands, verification = Lazy("protocol.wire.commands"), Lazy("receipts.verification")
-    config_file, messages = Lazy("protocol.config_file"), Lazy("protocol.messages")
+    loading, messages = Lazy("protocol.config.loading"), Lazy("protocol.wire.messages")
     report_files = Lazy("report.files")
 
 app = new_app("Commands for a running testbed.")
@@ -63,7 +63,7 @@ WaitOption = Annotated[bool, typer.Option("--wait", help="Wait until the request
 
 
 def _ask(config: Path, command: "Message") -> dict[str, Any]:
-    with client.connect(config_file.load_testbed(config)) as ask:
+    with client.connect(loading.load_testbed(config)) as ask:
         return ask(command)
 
 
@@ -76,7 +76,7 @@ def status(
     """Show the round, the nodes and the open requests."""
     if watch and as_json:
         raise MuteError("--json prints one document, so it does not go with --watch.")
-    testbed = config_file.load_testbed(config)
+    testbed = loading.load_testbed(config)
     if watch:
         live_status.watch(testbed)
     show(client.query(testbed, commands.GetStatus()), as_json, views.status)
@@ -90,7 +90,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run some more rounds of collection and training."""
-    with client.connect(config_file.load_testbed(config)) as ask:
+    with client.connect(loading.load_testbed(config)) as ask:
         now = ask(commands.GetStatus())
         if now["paused"]:
             raise MuteError("The testbed is paused. Use `resume` first.")
@@ -124,7 +124,7 @@ def delete(
 ) -> None:
     """Delete trajectories, a client or a task, and what the policy learned from them."""
     selection = _selection(granularity, targets)
-    with client.connect(config_file.load_testbed(config)) as ask:
+    with client.connect(loading.load_testbed(config)) as ask:
         plan = ask(commands.Preview(selection=selection, method=method.value))
         if dry_run:
             show(plan, as_json, lambda plan: print(views.plan(plan)))
@@ -203,7 +203,7 @@ def _confirmed(question: str) -> bool:
 def requests(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List every deletion request."""
     show(
-        client.query(config_file.load_testbed(config), commands.GetRequests()),
+        client.query(loading.load_testbed(config), commands.GetRequests()),
         as_json,
         views.requests,
     )
@@ -223,7 +223,7 @@ def receipt(
     as_json: JsonOption = False,
 ) -> None:
     """Show what a request has measured, and who has confirmed it."""
-    testbed = config_file.load_testbed(config)
+    testbed = loading.load_testbed(config)
     document = client.query(testbed, commands.GetReceipt(request=request))
     if wait and document["stage"] != "closed":
         with client.connect(testbed) as ask:
@@ -255,7 +255,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page with the testbed's course and its receipts."""
-    history = client.query(config_file.load_testbed(config), commands.GetHistory())
+    history = client.query(loading.load_testbed(config), commands.GetHistory())
     report_files.write_page(out, history)
     if csv:
         report_files.write_csv(csv, history)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from coordinator.protocol.commandline import cell, print_table
+from coordinator.protocol.host.commandline import cell, print_table
 from coordinator.receipts.building import Document
 
 Table = tuple[list[str], list[list[Any]]]

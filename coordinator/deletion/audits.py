@@ -8,8 +8,8 @@ from coordinator.fleet.nodes import Fleet
 from coordinator.method import aggregation
 from coordinator.method.sampling import Draw, Sampler
 from coordinator.method.statistics import Sample, difference
-from coordinator.protocol.codec import Adapter
-from coordinator.protocol.messages import (
+from coordinator.protocol.wire.codec import Adapter
+from coordinator.protocol.wire.messages import (
     Audit,
     Findings,
     Purpose,

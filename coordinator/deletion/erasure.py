@@ -4,7 +4,7 @@ from coordinator.deletion import rewinding, tracing, witnesses
 from coordinator.deletion.request import Request
 from coordinator.fleet.nodes import Fleet
 from coordinator.method import aggregation
-from coordinator.protocol.messages import Erase, Erased
+from coordinator.protocol.wire.messages import Erase, Erased
 
 
 def erase(fleet: Fleet, request: Request) -> None:

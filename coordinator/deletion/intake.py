@@ -7,9 +7,9 @@ from coordinator.deletion import planning
 from coordinator.deletion.request import Method, Request
 from coordinator.fleet.nodes import Fleet
 from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.messages import Holdings, Selection, Survey
 from coordinator.protocol.task_names import task_named
 from coordinator.protocol.wire.commands import Delete
+from coordinator.protocol.wire.messages import Holdings, Selection, Survey
 from coordinator.receipts.building import Document
 
 

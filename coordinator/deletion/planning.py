@@ -12,8 +12,8 @@ from coordinator.method.sampling import most_rollouts
 from coordinator.method.scheduling.forecast import Member, Schedule, Situation
 from coordinator.method.scheduling.search import schedule
 from coordinator.method.scheduling.state import Action
-from coordinator.protocol.messages import Arrival, Counts, Holdings, Selection, Survey
-from coordinator.protocol.power_status import Prices
+from coordinator.protocol.wire.messages import Arrival, Counts, Holdings, Selection, Survey
+from coordinator.protocol.wire.power_status import Prices
 
 
 def preview(

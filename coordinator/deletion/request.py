@@ -8,7 +8,7 @@ from coordinator.deletion import earlier_requests
 from coordinator.method.scheduling.forecast import Schedule
 from coordinator.method.standout import Standout
 from coordinator.method.statistics import Estimate, Sample, leakage, pooled
-from coordinator.protocol.messages import (
+from coordinator.protocol.wire.messages import (
     Attack,
     Compliance,
     Findings,

@@ -3,7 +3,7 @@
 from coordinator.deletion.request import Request
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.influence import replay
-from coordinator.protocol.messages import Arrival
+from coordinator.protocol.wire.messages import Arrival
 
 _EVERYTHING = Arrival(trained_from=0, collected_under=None, weight=1e12)
 """What is assumed of a node that cannot say what it held: all its data, from the start."""

@@ -4,7 +4,7 @@ from coordinator.deletion import audits
 from coordinator.deletion.request import Request
 from coordinator.fleet.nodes import Fleet
 from coordinator.method import verdict
-from coordinator.protocol.messages import Review, Reviewed, total
+from coordinator.protocol.wire.messages import Review, Reviewed, total
 
 
 def alarm(fleet: Fleet, request: Request) -> str | None:

@@ -11,10 +11,10 @@ from coordinator.fleet.rounds import check_update, merge_updates
 from coordinator.ledger.files import TensorFiles
 from coordinator.method import aggregation
 from coordinator.method.standout import standout
-from coordinator.protocol import panel
-from coordinator.protocol.codec import Adapter
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import (
+from coordinator.protocol.wire import panel
+from coordinator.protocol.wire.codec import Adapter
+from coordinator.protocol.wire.messages import (
     REFERENCE_ROUNDS,
     Compare,
     Compared,

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from coordinator.fleet.transport import Transport
 from coordinator.ledger import hold_log
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol.codec import M, Message, encode, expect
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Effort, Job, Resting, Sync, Synced
 from coordinator.protocol.release import code_digest, config_digest
+from coordinator.protocol.wire.codec import M, Message, encode, expect
+from coordinator.protocol.wire.messages import Effort, Job, Resting, Sync, Synced
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from coordinator.deletion import intake
 from coordinator.fleet.nodes import Fleet
 from coordinator.ledger import hold_log
 from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.messages import Hold
 from coordinator.protocol.wire.commands import SetHold
+from coordinator.protocol.wire.messages import Hold
 from coordinator.receipts.building import Document
 
 

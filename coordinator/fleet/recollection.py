@@ -1,8 +1,8 @@
 """Offering nodes the chance to replace what was quarantined, with the budget they can spare."""
 
 from coordinator.fleet.nodes import Fleet
-from coordinator.protocol.codec import encode
-from coordinator.protocol.messages import Recollect, Recollected
+from coordinator.protocol.wire.codec import encode
+from coordinator.protocol.wire.messages import Recollect, Recollected
 
 RETRY_S = 2.0
 """How long an idle testbed leaves a node that had nothing to spare."""

@@ -7,9 +7,9 @@ from functools import partial
 from coordinator.fleet.nodes import Fleet
 from coordinator.method import aggregation
 from coordinator.method.contributions import shares
-from coordinator.protocol.codec import Adapter
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Initialise, Train, Update, Weights
+from coordinator.protocol.wire.codec import Adapter
+from coordinator.protocol.wire.messages import Initialise, Train, Update, Weights
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from typing import Protocol
 
-from coordinator.protocol.codec import Failure, Message
-from coordinator.protocol.messages import Heartbeat
+from coordinator.protocol.wire.codec import Failure, Message
+from coordinator.protocol.wire.messages import Heartbeat
 
 
 class Transport(Protocol):

@@ -9,10 +9,10 @@ from pathlib import Path
 import safetensors.numpy
 
 from coordinator.deletion.request import Request
-from coordinator.protocol.codec import Adapter
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.panel import Witnesses
-from coordinator.protocol.storage import is_lost, remove_all_but, write_durably
+from coordinator.protocol.host.storage import is_lost, remove_all_but, write_durably
+from coordinator.protocol.wire.codec import Adapter
+from coordinator.protocol.wire.panel import Witnesses
 
 
 class Damaged(MuteError):

@@ -3,7 +3,7 @@
 from pydantic import TypeAdapter
 
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol.messages import Hold
+from coordinator.protocol.wire.messages import Hold
 
 _HOLDS = TypeAdapter(tuple[Hold, ...])
 

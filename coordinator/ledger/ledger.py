@@ -10,10 +10,10 @@ from coordinator.ledger import chain, schema
 from coordinator.ledger.files import TensorFiles
 from coordinator.method.contributions import Contributions
 from coordinator.method.influence import Kind, Step
-from coordinator.protocol import panel
-from coordinator.protocol.codec import Adapter
-from coordinator.protocol.messages import Counts, Tally
-from coordinator.protocol.storage import Database
+from coordinator.protocol.host.storage import Database
+from coordinator.protocol.wire import panel
+from coordinator.protocol.wire.codec import Adapter
+from coordinator.protocol.wire.messages import Counts, Tally
 
 
 class Ledger:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coordinator.protocol.codec import Adapter
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.wire.codec import Adapter
 
 Vector = NDArray[np.float64]
 _Tensors = Mapping[str, NDArray[Any]]

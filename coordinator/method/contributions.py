@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coordinator.protocol.messages import Counts
+from coordinator.protocol.wire.messages import Counts
 
 PART = np.dtype([("share", "<f8"), ("size", "<f8"), ("attempts", "<i8"), ("successes", "<i8")])
 """A node's w_k, the total weight of its training data, and its rollouts."""

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from coordinator.method.contributions import Contributions
-from coordinator.protocol.messages import Arrival
+from coordinator.protocol.wire.messages import Arrival
 
 Kind = Literal["initial", "round", "repair", "erasure", "restart", "rewind"]
 """How a version came about. A repair collects nothing, a restart is version 0 again, and a

@@ -5,8 +5,8 @@ from math import ceil
 from typing import Any
 
 from coordinator.method.sampling import FEWEST, FEWEST_TO_PASS, most_rollouts
-from coordinator.protocol.config import Deletion, Training
-from coordinator.protocol.messages import Purpose, RobotUse
+from coordinator.protocol.config.testbed import Deletion, Training
+from coordinator.protocol.wire.messages import Purpose, RobotUse
 
 ASSUMED_ROLLOUT_S = 45.0
 """For a robot that has not been timed yet."""

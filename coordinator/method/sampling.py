@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from coordinator.deletion.request import Request, When
 from coordinator.method import verdict
 from coordinator.method.statistics import Sample, difference, share
-from coordinator.protocol.config import Deletion
+from coordinator.protocol.config.testbed import Deletion
 
 FEWEST = 16
 """Rollouts behind any figure."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from coordinator.protocol.messages import Retained, Sighting, Tally, total
+from coordinator.protocol.wire.messages import Retained, Sighting, Tally, total
 
 Standout = Literal["particular", "common", "unknown"]
 """It has one; the retained data behaves as it does; or there is too little to tell."""

@@ -6,8 +6,8 @@ from math import hypot
 import numpy as np
 from pydantic import NonNegativeInt
 
-from coordinator.protocol.codec import Record
-from coordinator.protocol.messages import Attack, Resemblance, Tally
+from coordinator.protocol.wire.codec import Record
+from coordinator.protocol.wire.messages import Attack, Resemblance, Tally
 
 MIN_GAP = 0.1
 """An FSR that is nearer than this to the floor shows no behaviour of the forget set's own."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from coordinator.deletion.request import Behaviour, Request, Utility
 from coordinator.method.statistics import MIN_GAP, difference, share
-from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import Tally
+from coordinator.protocol.config.testbed import Deletion
+from coordinator.protocol.wire.messages import Tally
 
 MAX_UNEXAMINED = 0.1
 """The share of a forget set that may lie with holders who have too little of it to tell."""

@@ -4,7 +4,7 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 
 _SHARED = {"seed", "backbone", "training", "deletion", "world"}
 

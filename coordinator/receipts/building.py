@@ -8,7 +8,7 @@ from coordinator.ledger import hold_log
 from coordinator.ledger.ledger import Ledger
 from coordinator.method import robot_use
 from coordinator.method.statistics import Estimate, detectable
-from coordinator.protocol.messages import Compliance
+from coordinator.protocol.wire.messages import Compliance
 from coordinator.receipts.findings import findings
 from coordinator.receipts.notes import is_exact, notes
 from coordinator.receipts.signing import signed

@@ -5,7 +5,7 @@ from typing import Literal
 
 from coordinator.deletion import completion
 from coordinator.deletion.request import Behaviour, Request, Utility
-from coordinator.protocol.codec import Record
+from coordinator.protocol.wire.codec import Record
 
 _PASSING = ("removed", "exact", "none_found")
 

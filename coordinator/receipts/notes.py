@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from coordinator.deletion import completion, rewinding
 from coordinator.deletion.request import Request
-from coordinator.protocol.messages import Hold
+from coordinator.protocol.wire.messages import Hold
 
 
 def is_exact(request: Request, requests: Sequence[Request]) -> bool:

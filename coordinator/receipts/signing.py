@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from coordinator.ledger import chain
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.host.storage import write_durably
 
 PRIVATE_KEY, PUBLIC_KEY = "private-key.pem", "public-key.pem"
 _PEM_BYTES = 4096

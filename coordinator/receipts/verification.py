@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from coordinator.ledger.check import check_ledger
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.receipts import signing
 

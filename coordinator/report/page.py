@@ -7,7 +7,7 @@ from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
 from coordinator.cli import views
-from coordinator.protocol.commandline import cell
+from coordinator.protocol.host.commandline import cell
 from coordinator.receipts.building import Document
 from coordinator.report.chart import chart
 from coordinator.report.markup import tag

@@ -7,8 +7,8 @@ import sys
 
 from amqtt.broker import Broker
 
-from coordinator.protocol.commandline import become_service, hold_lifeline
-from coordinator.protocol.link import LOOPBACK
+from coordinator.protocol.host.commandline import become_service, hold_lifeline
+from coordinator.protocol.wire.link import LOOPBACK
 
 
 async def _serve(port: int) -> None:

@@ -9,10 +9,10 @@ from coordinator.fleet import quarantines, retirement
 from coordinator.fleet.nodes import Fleet
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.sampling import FEWEST_TO_PASS
-from coordinator.protocol.codec import Adapter, Message
 from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.messages import Heartbeat, Seen, Tally
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.codec import Adapter, Message
+from coordinator.protocol.wire.messages import Heartbeat, Seen, Tally
 from coordinator.receipts.building import Document, bli_document, receipt
 from coordinator.report.history import history
 

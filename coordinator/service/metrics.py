@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from coordinator.deletion.request import State
-from coordinator.protocol.config import Metrics
+from coordinator.protocol.config.testbed import Metrics
 from coordinator.receipts.building import Document
 
 log = logging.getLogger(__name__)

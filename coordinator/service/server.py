@@ -12,17 +12,17 @@ from functools import partial
 from coordinator.fleet.nodes import Fleet
 from coordinator.fleet.transport import BrokerTransport
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol.codec import Failure, Message
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.credentials import client_context
-from coordinator.protocol.endpoint import Endpoint, Respond, answer
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.children import Children
-from coordinator.protocol.link import LOOPBACK, Address, MqttLink, broker_address, port_file
-from coordinator.protocol.messages import Heartbeat
-from coordinator.protocol.storage import exclusive, write_durably
-from coordinator.protocol.topics import COORDINATOR, Peer, Topics
-from coordinator.protocol.watchdog import Pulse, supervised
+from coordinator.protocol.host.storage import exclusive, write_durably
+from coordinator.protocol.host.watchdog import Pulse, supervised
+from coordinator.protocol.wire.codec import Failure, Message
+from coordinator.protocol.wire.credentials import client_context
+from coordinator.protocol.wire.endpoint import Endpoint, Respond, answer
+from coordinator.protocol.wire.link import LOOPBACK, Address, MqttLink, broker_address, port_file
+from coordinator.protocol.wire.messages import Heartbeat
+from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
 from coordinator.service import handlers, metrics
 from coordinator.service.loop import Director
 

@@ -6,8 +6,8 @@ from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING
 
-from coordinator.protocol.commandline import say
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import say
 from edge_runtime.doctor import engine, telemetry
 from edge_runtime.doctor.findings import Finding, Patient, combined, described
 from edge_runtime.power.measuring import MIN_SAMPLES, measure_draw

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from coordinator.protocol.credentials import client_context
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.link import MqttLink, broker_address
-from coordinator.protocol.topics import Peer, Topics
+from coordinator.protocol.wire.credentials import client_context
+from coordinator.protocol.wire.link import MqttLink, broker_address
+from coordinator.protocol.wire.topics import Peer, Topics
 from edge_runtime.doctor.findings import Finding, Patient
 
 PATIENCE_S = 10.0

@@ -5,10 +5,10 @@ from datetime import timedelta
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
-from coordinator.protocol.broker_config import is_loopback
-from coordinator.protocol.credentials import CA_FILE, client_context, identity_file
+from coordinator.protocol.config.broker import is_loopback
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.topics import Peer
+from coordinator.protocol.wire.credentials import CA_FILE, client_context, identity_file
+from coordinator.protocol.wire.topics import Peer
 from edge_runtime.doctor import clock
 from edge_runtime.doctor.findings import Finding, Patient, combined, described
 

@@ -7,10 +7,15 @@ from typing import Annotated
 
 import typer
 
-from coordinator.protocol import commandline
-from coordinator.protocol.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption, NodeOption
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host import commandline
+from coordinator.protocol.host.commandline import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    NodeOption,
+)
 
 
 def doctor(

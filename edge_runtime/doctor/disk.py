@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from coordinator.protocol.model_config import GIB, MIB
+from coordinator.protocol.config.model import GIB, MIB
 from edge_runtime.doctor.findings import Finding, Patient, nearest_existing
 
 LEAST_BYTES, COMFORTABLE_BYTES = 256 * MIB, 2 * GIB

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from coordinator.protocol.storage import exclusive, in_use
+from coordinator.protocol.host.storage import exclusive, in_use
 from edge_runtime.doctor.findings import Finding, Patient, nearest_existing
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from coordinator.protocol.config import Node, Testbed
+from coordinator.protocol.config.model import Runtime
+from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.model_config import Runtime
 from models.errors import ModelError
 
 Status = Literal["ok", "warning", "failed", "skipped"]

@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator.protocol import jetson
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host import jetson
 from edge_runtime.doctor.findings import Finding, Patient, described, output_of
 
 FIX = "Check that `sudo nvpmodel -q` names a mode. The package nvidia-l4t-nvpmodel provides it."

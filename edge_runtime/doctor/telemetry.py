@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.doctor.findings import Finding, Patient, Status, combined
 from edge_runtime.power.jtop_process import JtopProcess
 from edge_runtime.power.readings import NoReading, Reading

@@ -6,8 +6,8 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from coordinator.protocol import jetson
-from coordinator.protocol.config import Node
+from coordinator.protocol.config.testbed import Node
+from coordinator.protocol.host import jetson
 from edge_runtime.doctor.findings import Finding, Patient, combined, described
 
 PACKAGES = ("mute-edge", "torch", "onnxruntime", "onnxruntime-gpu", "tensorrt", "jetson-stats")

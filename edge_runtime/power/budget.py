@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from coordinator.protocol.power_config import Power
-from coordinator.protocol.power_status import PowerStatus, Prices
+from coordinator.protocol.config.power import Power
+from coordinator.protocol.wire.power_status import PowerStatus, Prices
 from edge_runtime.power.costs import Work
 from edge_runtime.power.governor import Governor, RequestSpent
 from edge_runtime.power.meter import Clock, Meter

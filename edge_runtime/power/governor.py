@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from coordinator.protocol.config.power import Power, energy_text
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.power_config import Power, energy_text
-from coordinator.protocol.power_status import PowerStatus, Prices
+from coordinator.protocol.wire.power_status import PowerStatus, Prices
 from edge_runtime.power.costs import Work
 from edge_runtime.power.interlocks import Interlocks
 from edge_runtime.power.meter import Meter

@@ -1,6 +1,6 @@
 """What stops all work whatever the budget: bad telemetry, heat and the power ceiling."""
 
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.power.readings import NoReading, Reading
 
 STALE_PERIODS = 3

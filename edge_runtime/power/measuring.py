@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
+from coordinator.protocol.config.power import Power
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.power_config import Power
 from edge_runtime.power.readings import NoReading, Reading
 from edge_runtime.power.sampler import sampling
 from edge_runtime.power.sources import open_source

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.power.costs import Cost, Work
 from edge_runtime.power.state import Lease, State
 from edge_runtime.power.window import Window

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
 
+from coordinator.protocol.config.power import Power, check_source
 from coordinator.protocol.errors import MuteError, unknown
-from coordinator.protocol.power_config import Power, check_source
 from edge_runtime.power import sysfs
 from edge_runtime.power.jtop_process import JtopProcess
 from edge_runtime.power.readings import BOARDS, NoReading, Reading

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.host.storage import write_durably
 from edge_runtime.power.costs import Cost, Work
 from edge_runtime.power.window import Slot
 

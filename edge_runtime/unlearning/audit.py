@@ -9,7 +9,7 @@ from statistics import fmean, variance
 import numpy as np
 import torch
 
-from coordinator.protocol.messages import Attack, Findings, Resemblance, Retained, Tally
+from coordinator.protocol.wire.messages import Attack, Findings, Resemblance, Retained, Tally
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.store import Entry

@@ -7,9 +7,9 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from coordinator.protocol import panel
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Erase, Erased
+from coordinator.protocol.wire import panel
+from coordinator.protocol.wire.messages import Erase, Erased
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.store import Entry

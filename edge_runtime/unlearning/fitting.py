@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from coordinator.protocol import panel
-from coordinator.protocol.messages import Fitted, Likeness, Sighting, Tally
+from coordinator.protocol.wire import panel
+from coordinator.protocol.wire.messages import Fitted, Likeness, Sighting, Tally
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.training import imitate, take, working_set

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import Arrival, Compliance, Effort, Hold, Order, Selection
+from coordinator.protocol.config.testbed import Deletion
+from coordinator.protocol.wire.messages import Arrival, Compliance, Effort, Hold, Order, Selection
 from edge_runtime.power.budget import Budget
 from edge_runtime.store import Entry, Store
 from edge_runtime.unlearning.contain import Thresholds, influence, thresholds

@@ -5,7 +5,7 @@ The ledger's score cannot tell a carrier from a clean trajectory of the same rou
 
 from collections.abc import Sequence
 
-from coordinator.protocol.messages import Order, Review
+from coordinator.protocol.wire.messages import Order, Review
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.store import Entry

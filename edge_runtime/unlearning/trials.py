@@ -1,6 +1,6 @@
 """A node's measurements from rollouts: those that it has made anyway, and extra ones."""
 
-from coordinator.protocol.messages import Recall, Seen, Tally, Trial, total
+from coordinator.protocol.wire.messages import Recall, Seen, Tally, Trial, total
 from edge_runtime.node import Node
 from edge_runtime.pacing import Paced
 from edge_runtime.recording import Rollout

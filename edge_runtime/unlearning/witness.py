@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from coordinator.protocol import panel
+from coordinator.protocol.wire import panel
 from edge_runtime.worlds.interface import Floats
 from models.lora import Adapter
 from models.policy import Features, Policy

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.protocol.config import LiberoOptions, Testbed
+from coordinator.protocol.config.testbed import LiberoOptions, Testbed
 from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.seeds import derive_seed
 from coordinator.protocol.task_names import task_named

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from coordinator.protocol import commandline
-from coordinator.protocol.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host import commandline
+from coordinator.protocol.host.commandline import DEFAULT_CONFIG, ConfigOption, JsonOption
 
 
 def flash(

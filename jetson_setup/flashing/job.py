@@ -8,9 +8,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import say
 from jetson_setup.flashing import failures, host, login, questions, steps, usb
 from jetson_setup.flashing.runner import Runner, as_root
 from jetson_setup.flashing.targets import target_of

@@ -4,8 +4,8 @@ import getpass
 import os
 import sys
 
+from coordinator.protocol.config.setup import PASSWORD_VARIABLE
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.setup_config import PASSWORD_VARIABLE
 
 LICENCE = "NVIDIA's licence for Jetson Linux, which is linked from the page of the BSP's download"
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from coordinator.protocol.commandline import say
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import say
 from jetson_setup.flashing import failures, host, worker
 from jetson_setup.flashing.steps import Step
 

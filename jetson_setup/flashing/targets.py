@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from coordinator.protocol.config import Node
+from coordinator.protocol.config.testbed import Node
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.jetson import JETPACKS, jetpack_series
+from coordinator.protocol.host.jetson import JETPACKS, jetpack_series
 
 STORAGE = {
     "orin-nano": ("nvme", "sd"),

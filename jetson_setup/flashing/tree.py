@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.jetson import JETPACKS, jetpack_of
+from coordinator.protocol.host.jetson import JETPACKS, jetpack_of
 from jetson_setup.flashing.targets import Target
 
 BSP_NAME = "Jetson_Linux_R{}_aarch64.tbz2"

@@ -1,8 +1,8 @@
 """What provisioning asks of a Jetson itself."""
 
-from coordinator.protocol import jetson
-from coordinator.protocol.config import Node
+from coordinator.protocol.config.testbed import Node
 from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.host import jetson
 from jetson_setup.provisioning.machine import Machine
 
 

@@ -1,8 +1,8 @@
 """Mosquitto on the coordinator's host, beside any that is there already."""
 
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.credentials import CA_FILE
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.wire.credentials import CA_FILE
 from jetson_setup import mosquitto
 from jetson_setup.authority import CRL_FILE, Authority
 from jetson_setup.provisioning import system

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from coordinator.protocol.commandline import (
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import (
     DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
     print_table,
     show,
 )
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.errors import MuteError
 from jetson_setup.provisioning.selection import chosen_nodes
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
-from coordinator.protocol.config import Node, Testbed
+from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.errors import MuteError
 from jetson_setup.provisioning import software
 from jetson_setup.provisioning.machine import Machine, command

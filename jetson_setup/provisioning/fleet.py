@@ -9,12 +9,12 @@ import gevent
 from paramiko import SSHException
 from pyinfra.api.exceptions import PyinfraError
 
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config import Node, Testbed
-from coordinator.protocol.credentials import this_operator
+from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import exclusive, write_durably
-from coordinator.protocol.topics import Peer
+from coordinator.protocol.host.commandline import say
+from coordinator.protocol.host.storage import exclusive, write_durably
+from coordinator.protocol.wire.credentials import this_operator
+from coordinator.protocol.wire.topics import Peer
 from jetson_setup.authority import Authority
 from jetson_setup.provisioning import broker
 from jetson_setup.provisioning.machine import is_this_machine, machines

@@ -20,9 +20,9 @@ from pyinfra.api.state import State
 from pyinfra.context import ctx_host, ctx_state
 from pyinfra.operations import files
 
-from coordinator.protocol.commandline import say
+from coordinator.protocol.config.setup import PASSWORD_VARIABLE
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.setup_config import PASSWORD_VARIABLE
+from coordinator.protocol.host.commandline import say
 
 _LAST_LINES = 40
 

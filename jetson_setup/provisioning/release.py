@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from coordinator.protocol.config import Node, Testbed
+from coordinator.protocol.config.testbed import Node, Testbed
 from jetson_setup.provisioning import environment
 from jetson_setup.provisioning.machine import Machine, command
 from jetson_setup.provisioning.parts import digest, file_digest, part

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from coordinator.protocol.broker_config import is_loopback
-from coordinator.protocol.config import Node, Testbed
+from coordinator.protocol.config.broker import is_loopback
+from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.jetson import JETPACKS, jetpack_series
+from coordinator.protocol.host.jetson import JETPACKS, jetpack_series
 
 
 def chosen_nodes(testbed: Testbed, here: Path, names: Sequence[str]) -> list[Node]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from coordinator.protocol.config import Node, Testbed
+from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.jetson import jetpack_series
+from coordinator.protocol.host.jetson import jetpack_series
 from jetson_setup.provisioning.wheel import DISTRIBUTION
 
 JETSON_WHEELS = "torch", "onnxruntime-gpu"

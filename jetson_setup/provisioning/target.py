@@ -2,9 +2,9 @@
 
 from pathlib import Path, PurePosixPath
 
-from coordinator.protocol import topics
-from coordinator.protocol.config import Node, Testbed
-from coordinator.protocol.credentials import CA_FILE
+from coordinator.protocol.config.testbed import Node, Testbed
+from coordinator.protocol.wire import topics
+from coordinator.protocol.wire.credentials import CA_FILE
 from jetson_setup.authority import Authority
 from jetson_setup.provisioning import board, release, software, system
 from jetson_setup.provisioning.machine import Machine

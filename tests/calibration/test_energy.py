@@ -5,8 +5,8 @@ import pytest
 
 from calibration.energy import measure, summarise_log
 from calibration.power_overhead import power_overhead
+from coordinator.protocol.config.power import Power
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.power_config import Power
 
 HEAD = "RAM 519/7607MB (lfb 61x4MB) SWAP 0/3803MB (cached 0MB) CPU [2%@1728,off] GR3D_FREQ 0%"
 NANO = f"{HEAD} cpu@48.9C tj@49.5C VDD_IN 6000mW/5971mW VDD_SOC 2000mW/2308mW"

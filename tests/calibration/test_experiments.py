@@ -17,7 +17,7 @@ from calibration.experiments.output import summarise
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Study
 from calibration.experiments.sweep import sweep
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.demonstrations import scripted
 from edge_runtime.hdf5 import write_demonstrations

@@ -9,7 +9,7 @@ import pytest
 from support import versions_kept
 
 from coordinator.method import aggregation
-from coordinator.protocol.messages import (
+from coordinator.protocol.wire.messages import (
     Audit,
     Findings,
     Recall,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import Lab, ran_its_course, trained
 
-from coordinator.protocol.messages import Arrival, Erased, Synced, Update, Weights
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Arrival, Erased, Synced, Update, Weights
 
 
 def spoil(lab, kind, **changes):

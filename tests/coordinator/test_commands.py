@@ -8,11 +8,11 @@ from prompt_toolkit.document import Document
 from support import cli, cli_json, refusal, write_config
 
 from coordinator.cli.shell import VerbCompleter
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 
 
 def test_the_coordinator_never_loads_torch():
-    code = "import sys, coordinator.cli.commands, coordinator.cli.shell; sys.exit('torch' in sys.modules)"
+    code = "import sys, coordinator.cli.shell; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

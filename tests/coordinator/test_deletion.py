@@ -11,8 +11,8 @@ from coordinator.fleet.nodes import Fleet
 from coordinator.ledger.ledger import Ledger
 from coordinator.method import aggregation
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Erase, Selection, Train
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Erase, Selection, Train
 from coordinator.service.loop import Director
 from edge_runtime.demonstrations import keep
 

@@ -6,7 +6,7 @@ import pytest
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.contributions import CHANGE, PART, Contributions
 from coordinator.method.influence import Step, replay
-from coordinator.protocol.messages import Arrival, Counts
+from coordinator.protocol.wire.messages import Arrival, Counts
 
 
 def arrival(trained_from, weight, collected_under=None):

@@ -4,9 +4,9 @@ import pytest
 from support import Lab, add_demonstrations, ran_its_course, trained, write_config
 
 from coordinator.cli import views
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.messages import Erase, Selection
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Erase, Selection
 
 
 def dry_run(lab, granularity, target):

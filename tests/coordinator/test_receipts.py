@@ -5,8 +5,8 @@ import shutil
 import pytest
 from support import SMALL, Lab, ran_its_course, trained, versions_kept, write_config
 
-from coordinator.protocol.messages import Train
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Train
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import BIN, SMALL, Lab, cli, cli_json, write_config
 
 from coordinator.cli import views
-from coordinator.protocol.config import Metrics
+from coordinator.protocol.config.testbed import Metrics
 from coordinator.protocol.wire import commands
 from coordinator.report.files import write_csv
 from coordinator.report.page import page
@@ -173,7 +173,7 @@ def test_help_loads_none_of_the_slow_libraries():
 
 def test_the_journal_gets_priorities_and_no_second_time_stamp(tmp_path):
     program = (
-        "import logging; from coordinator.protocol.commandline import become_service\n"
+        "import logging; from coordinator.protocol.host.commandline import become_service\n"
         "become_service(); logging.getLogger('coordinator').warning('one\\ntwo')"
     )
     with (tmp_path / "journal").open("w") as journal:

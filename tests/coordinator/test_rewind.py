@@ -7,7 +7,7 @@ import pytest
 from support import Lab, add_demonstrations, trained, versions_kept, write_config
 
 from coordinator.method import aggregation
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import commands
 from edge_runtime.demonstrations import keep, scripted

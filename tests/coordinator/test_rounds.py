@@ -3,8 +3,8 @@ import pytest
 from support import Lab, write_config
 
 from coordinator.method import aggregation
-from coordinator.protocol.messages import Train
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Train
 
 
 def tamper(lab, node, change):

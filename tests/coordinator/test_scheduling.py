@@ -9,8 +9,8 @@ import pytest
 from coordinator.method.scheduling.forecast import Forecaster, Member, Situation
 from coordinator.method.scheduling.search import MORE_REPAIRS, schedule
 from coordinator.method.scheduling.state import Dynamics
-from coordinator.protocol.config import Deletion, Training
-from coordinator.protocol.power_status import Prices
+from coordinator.protocol.config.testbed import Deletion, Training
+from coordinator.protocol.wire.power_status import Prices
 
 QUICK = Prices(step_s=0.01, rollout_s=0.01, watts=10)
 

@@ -12,7 +12,7 @@ from coordinator.ledger.check import check_ledger
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.influence import replay
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Arrival
+from coordinator.protocol.wire.messages import Arrival
 from coordinator.receipts.signing import signed
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-format-*.tar.xz"))

@@ -8,8 +8,8 @@ from coordinator.method.sampling import Sampler
 from coordinator.method.standout import standout
 from coordinator.method.statistics import ERROR_RATE, Sample, detectable, leakage, regeneration
 from coordinator.method.verdict import judge
-from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import (
+from coordinator.protocol.config.testbed import Deletion
+from coordinator.protocol.wire.messages import (
     Attack,
     Compliance,
     Findings,

@@ -14,11 +14,11 @@ import torch
 from power.made_up_sysfs import NEEDED_FILE, ZONES, make_sysfs
 from support import write_config
 
-from coordinator.protocol import jetson
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.credentials import BROKER
-from coordinator.protocol.link import MqttLink
-from coordinator.protocol.topics import Peer
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.host import jetson
+from coordinator.protocol.wire.credentials import BROKER
+from coordinator.protocol.wire.link import MqttLink
+from coordinator.protocol.wire.topics import Peer
 from edge_runtime.doctor import (
     broker,
     certificates,

@@ -9,9 +9,9 @@ import pytest
 from support import add_demonstrations, cli, write_config
 from typer.testing import CliRunner
 
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import exclusive
+from coordinator.protocol.host.storage import exclusive
 from edge_runtime.cli import app
 from edge_runtime.doctor import acceptance, engine, reporting
 from edge_runtime.doctor.findings import Patient

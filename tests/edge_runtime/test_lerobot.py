@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.cli import app
 from edge_runtime.demonstrations import from_files, keep

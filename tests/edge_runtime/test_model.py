@@ -11,7 +11,7 @@ from arm_world import Arm
 from checkpoints import edit, write_minivla, write_pi0
 from support import SMALL, Lab, cli, cli_json, ran_its_course, refusal, trained, write_config
 
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.model import Model
@@ -114,7 +114,7 @@ def test_check_compares_a_copied_export_with_its_reference(exported, tmp_path):
 
 def test_a_node_that_runs_an_export_imports_no_transformers(exported, tmp_path):
     program = (
-        "import sys, pathlib, edge_runtime.agent as a, coordinator.protocol.config_file as c\n"
+        "import sys, pathlib, edge_runtime.agent as a, coordinator.protocol.config.loading as c\n"
         "a.Agent(c.load_testbed(pathlib.Path('testbed.yaml')), 'node-1', pathlib.Path())\n"
         "sys.exit(', '.join({'transformers', 'peft', 'onnxscript'} & sys.modules.keys()) or 0)"
     )

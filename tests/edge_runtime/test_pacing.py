@@ -9,9 +9,9 @@ from support import Lab
 
 from coordinator.cli import views
 from coordinator.method import aggregation
-from coordinator.protocol.messages import Erase, Resting, Train
-from coordinator.protocol.power_status import PowerStatus
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Erase, Resting, Train
+from coordinator.protocol.wire.power_status import PowerStatus
 from edge_runtime.pacing import Pace
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from support import finish
 
-from coordinator.protocol.config import Deletion
-from coordinator.protocol.messages import Order, Review, Selection
+from coordinator.protocol.config.testbed import Deletion
+from coordinator.protocol.wire.messages import Order, Review, Selection
 from edge_runtime.demonstrations import scripted
 from edge_runtime.pacing import Pace
 from edge_runtime.store import Store

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import finish
 
-from coordinator.protocol.messages import Erase
+from coordinator.protocol.wire.messages import Erase
 from edge_runtime import training
 from edge_runtime.features import FeatureCache
 from edge_runtime.unlearning import audit

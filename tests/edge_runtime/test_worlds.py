@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import Lab, write_config
 
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.demonstrations import scripted
 from edge_runtime.recording import Recording

@@ -17,7 +17,7 @@ from arm_world import Arm
 from checkpoints import write_minivla, write_pi0
 from support import BIN, SMALL, Lab, ran_its_course, trained, write_config
 
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.model import Model
 from edge_runtime.recording import stacked

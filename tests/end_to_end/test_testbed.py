@@ -18,8 +18,8 @@ from support import (
     write_config,
 )
 
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.link import MqttLink, broker_address
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.wire.link import MqttLink, broker_address
 from edge_runtime.store import Store
 
 

@@ -15,7 +15,7 @@ import yaml
 from fault_proxy import Proxy
 from support import SMALL
 
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 
 NODES = [node["name"] for node in SMALL["nodes"]]
 _FORKS = multiprocessing.get_context("forkserver")

@@ -15,7 +15,7 @@ from coordinator.cli import commands as coordinator_cli
 from coordinator.fleet import rounds
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.aggregation import flatten
-from coordinator.protocol.messages import Update
+from coordinator.protocol.wire.messages import Update
 from coordinator.service.loop import Director
 from edge_runtime import cli as node_cli
 from edge_runtime import jobs, service, training  # noqa: F401

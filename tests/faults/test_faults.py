@@ -20,8 +20,8 @@ from coordinator.cli import client
 from coordinator.ledger.check import check_ledger
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Selection
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Selection
 from edge_runtime.store import Store
 
 pytestmark = pytest.mark.xdist_group("faults")

@@ -17,7 +17,7 @@ from filelock import FileLock
 from flash_bench import KEY, PASSWORD, PRODUCTS, RELEASES, Bench
 from support import alive, cli, refusal, wait_until
 
-from coordinator.protocol import commandline
+from coordinator.protocol.host import commandline
 from jetson_setup.cli import main
 from jetson_setup.flashing import failures, worker
 

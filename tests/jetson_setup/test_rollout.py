@@ -8,7 +8,7 @@ import pytest
 import yaml
 from support import cli, refusal, write_config
 
-from coordinator.protocol.config import Testbed as Config
+from coordinator.protocol.config.testbed import Testbed as Config
 from coordinator.protocol.errors import MuteError
 from jetson_setup.provisioning.places import NODE
 from jetson_setup.provisioning.release import host_config

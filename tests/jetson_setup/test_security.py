@@ -13,15 +13,15 @@ from contextlib import ExitStack
 import pytest
 from support import BIN, cli, cli_json, refusal, wait_until, write_config
 
-from coordinator.protocol.broker_config import Broker
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.credentials import BROKER, client_context, identity_file
-from coordinator.protocol.endpoint import Endpoint
+from coordinator.protocol.config.broker import Broker
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.link import MqttLink
-from coordinator.protocol.messages import Selection
-from coordinator.protocol.topics import COORDINATOR, Peer, Topics
 from coordinator.protocol.wire.commands import Delete
+from coordinator.protocol.wire.credentials import BROKER, client_context, identity_file
+from coordinator.protocol.wire.endpoint import Endpoint
+from coordinator.protocol.wire.link import MqttLink
+from coordinator.protocol.wire.messages import Selection
+from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
 from jetson_setup import mosquitto
 from jetson_setup.authority import Authority
 

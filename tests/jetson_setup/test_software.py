@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import BIN
 
-from coordinator.protocol.config import Testbed as Config
+from coordinator.protocol.config.testbed import Testbed as Config
 from coordinator.protocol.errors import MuteError
 from jetson_setup.provisioning import software
 from jetson_setup.provisioning.wheel import own_wheel

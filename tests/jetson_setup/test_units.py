@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from coordinator.protocol import allocator
+from coordinator.protocol.host import allocator
 from jetson_setup.provisioning.places import BROKER, COORDINATOR, NODE, UNITS
 
 ROLES = NODE, COORDINATOR, BROKER

@@ -8,9 +8,9 @@ from support import Lab, finish, trained, write_config
 
 from calibration.experiments.judge import Judge, Target
 from calibration.experiments.study import deployed
-from coordinator.protocol.config_file import load_testbed
-from coordinator.protocol.messages import Selection, Train
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.wire import commands
+from coordinator.protocol.wire.messages import Selection, Train
 from edge_runtime.demonstrations import keep, scripted
 from edge_runtime.unlearning.review import CLEAN
 from edge_runtime.unlearning.witness import SHOWN, open_panel

@@ -10,9 +10,9 @@ from coordinator.cli.demo.libero import LIBERO
 from coordinator.cli.demo.scenario import Scenario
 from coordinator.cli.demo.tabletop import TABLETOP
 from coordinator.deletion.request import Method
-from coordinator.protocol.commandline import DEFAULT_CONFIG
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.host.commandline import DEFAULT_CONFIG
+from coordinator.protocol.host.storage import write_durably
 
 SCENARIOS = {"tabletop": TABLETOP, "libero": LIBERO}
 """By the preset that each starts from."""

@@ -5,9 +5,9 @@ from pathlib import Path
 from coordinator.cli.demo.scenario import Scenario
 from coordinator.cli.progress import progress_bars
 from coordinator.ledger.files import TensorFiles
-from coordinator.protocol.commandline import say
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.host.children import Children
+from coordinator.protocol.host.commandline import say
 from coordinator.receipts.building import Document
 from coordinator.report.files import write_page
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coordinator.cli.demo.scenario import OWNER, Scenario
 from coordinator.cli.progress import progress_bars
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.host.children import Children
 
 _POLL_S = 0.1

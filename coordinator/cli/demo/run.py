@@ -14,11 +14,10 @@ from coordinator.cli.launcher import launch
 from coordinator.cli.presets import set_assets, write_preset
 from coordinator.cli.progress import follow_request, progress_bars, run_rounds
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol.commandline import DEFAULT_CONFIG, say
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.messages import Selection
+from coordinator.protocol.host.commandline import DEFAULT_CONFIG, say
 from coordinator.protocol.wire.commands import (
     Delete,
     GetHistory,
@@ -26,6 +25,7 @@ from coordinator.protocol.wire.commands import (
     GetRequests,
     GetStatus,
 )
+from coordinator.protocol.wire.messages import Selection
 from coordinator.receipts.building import Document
 
 RECOLLECTION_S = 90.0

@@ -5,9 +5,9 @@ import re
 from importlib import resources
 from pathlib import Path
 
-from coordinator.protocol.commandline import DEFAULT_CONFIG
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import write_durably
+from coordinator.protocol.host.commandline import DEFAULT_CONFIG
+from coordinator.protocol.host.storage import write_durably
 
 
 def write_preset(folder: Path, preset: str, nodes: str | None = None, **keys: object) -> Path:

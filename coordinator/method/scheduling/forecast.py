@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from coordinator.method.scheduling.state import Action, Dynamics
-from coordinator.protocol.codec import Record
-from coordinator.protocol.config import Deletion, Training
-from coordinator.protocol.power_status import Prices
+from coordinator.protocol.config.testbed import Deletion, Training
+from coordinator.protocol.wire.codec import Record
+from coordinator.protocol.wire.power_status import Prices
 
 ERASURE_DROP = 0.08
 """The success rate that one holder's erasure is taken to cost."""

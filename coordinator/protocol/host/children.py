@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from coordinator.protocol.commandline import LIFELINE
 from coordinator.protocol.errors import MuteError
+from coordinator.protocol.host.commandline import LIFELINE
 
 _GRACE_S = 5.0
 MAX_LOG_BYTES = 16 << 20

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import Field
 
 from coordinator.deletion.request import Method
-from coordinator.protocol.codec import Message
-from coordinator.protocol.messages import Selection
+from coordinator.protocol.wire.codec import Message
+from coordinator.protocol.wire.messages import Selection
 
 
 class Answer(Message):

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from coordinator.protocol.codec import Failure
-from coordinator.protocol.endpoint import Endpoint
-from coordinator.protocol.link import MqttLink
-from coordinator.protocol.messages import Tally, Weights
-from coordinator.protocol.topics import COORDINATOR, Peer, Topics
-from coordinator.protocol.transfer import Parcel, Sender
+from coordinator.protocol.wire.codec import Failure
+from coordinator.protocol.wire.endpoint import Endpoint
+from coordinator.protocol.wire.link import MqttLink
+from coordinator.protocol.wire.messages import Tally, Weights
+from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
+from coordinator.protocol.wire.transfer import Parcel, Sender
 
 NODE = Peer("node", "node-1")
 PING = Tally(hits=1, rollouts=2)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from coordinator.cli.presets import write_preset
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 
 NODES = "nodes: [{name: a}]\n"

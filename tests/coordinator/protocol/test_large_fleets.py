@@ -9,13 +9,13 @@ import pytest
 from support import wait_until
 
 from coordinator.fleet.rounds import check_update, merge_updates
-from coordinator.protocol import endpoint, spool
-from coordinator.protocol.codec import Failure, decode, encode
-from coordinator.protocol.endpoint import TURNS, Endpoint
-from coordinator.protocol.link import MqttLink
-from coordinator.protocol.messages import Counts, Tally, Update, Weights
-from coordinator.protocol.topics import COORDINATOR, Peer, Topics
-from coordinator.protocol.transfer import CHUNK_BYTES, Parcel, Receiver, Sender, unpack
+from coordinator.protocol.wire import endpoint, spool
+from coordinator.protocol.wire.codec import Failure, decode, encode
+from coordinator.protocol.wire.endpoint import TURNS, Endpoint
+from coordinator.protocol.wire.link import MqttLink
+from coordinator.protocol.wire.messages import Counts, Tally, Update, Weights
+from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
+from coordinator.protocol.wire.transfer import CHUNK_BYTES, Parcel, Receiver, Sender, unpack
 
 PATIENCE = 90
 NAMES = [f"node-{number}" for number in range(TURNS + 4)]

@@ -1,8 +1,8 @@
 import pytest
 from support import write_config
 
-from coordinator.protocol.config import Testbed as Config
-from coordinator.protocol.config_file import load_testbed
+from coordinator.protocol.config.loading import load_testbed
+from coordinator.protocol.config.testbed import Testbed as Config
 from coordinator.protocol.errors import MuteError
 
 

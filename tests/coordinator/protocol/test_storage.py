@@ -1,7 +1,7 @@
 import pytest
 
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.storage import Database, exclusive, in_use
+from coordinator.protocol.host.storage import Database, exclusive, in_use
 
 
 def test_a_failed_transaction_changes_nothing(tmp_path):

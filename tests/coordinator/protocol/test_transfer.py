@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coordinator.protocol.codec import Failure, decode, encode
-from coordinator.protocol.transfer import (
+from coordinator.protocol.wire.codec import Failure, decode, encode
+from coordinator.protocol.wire.transfer import (
     BUNDLE,
     CHUNK_BYTES,
     WINDOW,

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from coordinator.protocol.watchdog import Pulse, supervised
+from coordinator.protocol.host.watchdog import Pulse, supervised
 
 
 @pytest.fixture(params=["file", "abstract"])

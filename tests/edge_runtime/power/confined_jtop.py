@@ -14,8 +14,8 @@ from pathlib import Path
 
 from made_up_sysfs import NEEDED_FILE, make_sysfs
 
-from coordinator.protocol.power_config import Power
-from coordinator.protocol.power_status import PowerStatus
+from coordinator.protocol.config.power import Power
+from coordinator.protocol.wire.power_status import PowerStatus
 from edge_runtime.power.budget import Budget
 
 PERIOD_S = 0.5

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.power.governor import Governor
 from edge_runtime.power.meter import Clock, Meter
 from edge_runtime.power.readings import NoReading, Reading

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from coordinator.protocol.config.power import Power
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.power_config import Power
-from coordinator.protocol.power_status import PowerStatus
+from coordinator.protocol.wire.power_status import PowerStatus
 from edge_runtime.power.budget import Budget
 
 CONFIG = Power(source="simulated", window="1 h", duty_cycle="50%", energy_per_window="10 Wh")
 KILLED = """
 import os, pathlib, signal, sys, time
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.power.budget import Budget
 
 assert not {"torch", "jtop"} & set(sys.modules)

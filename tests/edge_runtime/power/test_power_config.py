@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from coordinator.protocol.power_config import Power, check_source
+from coordinator.protocol.config.power import Power, check_source
 
 
 @pytest.mark.parametrize(

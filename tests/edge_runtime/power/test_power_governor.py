@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.power.governor import Governor, RequestSpent
 from edge_runtime.power.meter import Clock, Meter
 from edge_runtime.power.readings import NoReading, Reading

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from made_up_sysfs import HOTTEST_C, NEEDED_FILE, TOTAL_W, ZONES, make_sysfs
 
-from coordinator.protocol.power_config import Power
+from coordinator.protocol.config.power import Power
 from edge_runtime.power import jtop_process, sysfs
 from edge_runtime.power.budget import Budget
 from edge_runtime.power.jtop_process import JtopProcess

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, SkipValidation, model_validator
 
-from coordinator.protocol.codec import Message, Record, Tensors
-from coordinator.protocol.power_status import PowerStatus, Prices
+from coordinator.protocol.wire.codec import Message, Record, Tensors
+from coordinator.protocol.wire.power_status import PowerStatus, Prices
 
 MAX_TARGETS = 10_000
 

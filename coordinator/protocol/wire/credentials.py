@@ -9,10 +9,10 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.config_fields import NAME_PATTERN
+from coordinator.protocol.config.fields import NAME_PATTERN
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.topics import Peer
+from coordinator.protocol.wire.topics import Peer
 
 CA_FILE = "ca.crt"
 BROKER = Peer("broker")

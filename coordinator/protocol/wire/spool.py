@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coordinator.protocol.codec import Message
-from coordinator.protocol.messages import Update
-from coordinator.protocol.transfer import CHUNK_BYTES, Chunks
+from coordinator.protocol.wire.codec import Message
+from coordinator.protocol.wire.messages import Update
+from coordinator.protocol.wire.transfer import CHUNK_BYTES, Chunks
 
 IN_MEMORY_BYTES = 24 << 20
 """The first replies stay in memory, so a small fleet's never touch the disk."""

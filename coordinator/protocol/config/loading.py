@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from coordinator.protocol.config import Testbed
-from coordinator.protocol.config_fields import BadKey
+from coordinator.protocol.config.fields import BadKey
+from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
 
 MAX_CONFIG_BYTES = 1 << 20

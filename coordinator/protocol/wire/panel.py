@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from coordinator.protocol.codec import Adapter
+from coordinator.protocol.wire.codec import Adapter
 
 SCALE = "scale"
 """The tensor of a witness that is no part of its adapter. It says how to read its scores."""

@@ -12,7 +12,7 @@ from typing import Literal, Protocol
 from pydantic import Field
 from zlib_ng.zlib_ng import crc32
 
-from coordinator.protocol.codec import Record
+from coordinator.protocol.wire.codec import Record
 
 CHUNK_BYTES = 256 * 1024
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from coordinator.protocol.config_fields import Seconds, Section, UserPath
+from coordinator.protocol.config.fields import Seconds, Section, UserPath
 
 Source = Literal["jtop", "sysfs", "replay", "simulated"]
 MIN_SAMPLE_PERIOD_S = 0.05

@@ -10,8 +10,8 @@ from pydantic import (
     model_validator,
 )
 
-from coordinator.protocol.broker_config import Broker
-from coordinator.protocol.config_fields import (
+from coordinator.protocol.config.broker import Broker
+from coordinator.protocol.config.fields import (
     Count,
     Name,
     Positive,
@@ -20,8 +20,7 @@ from coordinator.protocol.config_fields import (
     Share,
     UserPath,
 )
-from coordinator.protocol.errors import unknown
-from coordinator.protocol.model_config import (
+from coordinator.protocol.config.model import (
     GIB,
     BackboneName,
     NodeModel,
@@ -31,8 +30,9 @@ from coordinator.protocol.model_config import (
     check_source_fits,
     choose_runtime,
 )
-from coordinator.protocol.power_config import Power, check_source
-from coordinator.protocol.setup_config import Setup
+from coordinator.protocol.config.power import Power, check_source
+from coordinator.protocol.config.setup import Setup
+from coordinator.protocol.errors import unknown
 
 
 class LiberoOptions(Section):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
-from coordinator.protocol.config_fields import PathOrName, Section, UserPath
+from coordinator.protocol.config.fields import PathOrName, Section, UserPath
 
 BackboneName = Literal["minivla-nano", "pi0-nano", "minivla", "pi0"]
 EngineName = Literal["tensorrt", "onnxruntime", "torch"]

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from coordinator.protocol.config_fields import Section, UserPath
+from coordinator.protocol.config.fields import Section, UserPath
 
 PASSWORD_VARIABLE = "MUTE_SETUP_PASSWORD"
 """Holds the password that flashing gives the login, and that provisioning gives sudo."""

@@ -16,12 +16,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from coordinator.protocol.codec import Failure, Message, decode, encode
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.link import Link
-from coordinator.protocol.spool import Slot, Spool
-from coordinator.protocol.topics import Peer, Topics
-from coordinator.protocol.transfer import (
+from coordinator.protocol.host.watchdog import Pulse
+from coordinator.protocol.wire.codec import Failure, Message, decode, encode
+from coordinator.protocol.wire.link import Link
+from coordinator.protocol.wire.spool import Slot, Spool
+from coordinator.protocol.wire.topics import Peer, Topics
+from coordinator.protocol.wire.transfer import (
     CHUNK_BYTES,
     MAX_MESSAGE_BYTES,
     Frame,
@@ -30,7 +31,6 @@ from coordinator.protocol.transfer import (
     Sender,
     unpack,
 )
-from coordinator.protocol.watchdog import Pulse
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field, NonNegativeFloat
 
-from coordinator.protocol.codec import Record
+from coordinator.protocol.wire.codec import Record
 
 
 class PowerStatus(Record):

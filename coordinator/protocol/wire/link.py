@@ -14,7 +14,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from coordinator.protocol.config import Testbed
+from coordinator.protocol.config.testbed import Testbed
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coordinator.protocol.config_fields import NAME_PATTERN
+from coordinator.protocol.config.fields import NAME_PATTERN
 
 
 class Peer(NamedTuple):

@@ -94,7 +94,7 @@ class _ForTheJournal(logging.Formatter):
 
 def become_service() -> None:
     """Log to stderr, and stop on a signal."""
-    from coordinator.protocol.allocator import keep_freed_memory
+    from coordinator.protocol.host.allocator import keep_freed_memory
 
     keep_freed_memory()
     handler, stderr = logging.StreamHandler(), os.fstat(2)

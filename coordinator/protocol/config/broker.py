@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator
 
-from coordinator.protocol.config_fields import Section, UserPath
+from coordinator.protocol.config.fields import Section, UserPath
 
 
 class Broker(Section):

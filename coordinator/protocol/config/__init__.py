@@ -1,0 +1,1 @@
+"""testbed.yaml: its sections, and reading it."""
