@@ -15,7 +15,7 @@ from coordinator.protocol.wire.messages import Heartbeat
 from coordinator.receipts.building import Document
 from coordinator.service import handlers
 from coordinator.service.loop import Director
-from edge_runtime.agent import Agent
+from edge_runtime.agent.handlers import Agent
 
 
 class InProcessTransport:

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from coordinator.protocol.config.testbed import Testbed
-from edge_runtime.agent import open_node
-from edge_runtime.model_check import trial_step
+from edge_runtime.agent.handlers import open_node
+from edge_runtime.doctor.model_check import trial_step
+from edge_runtime.learning.rollout import roll_out
+from edge_runtime.learning.training import Descent
 from edge_runtime.power.costs import Work
-from edge_runtime.rollout import roll_out
-from edge_runtime.training import Descent
 from edge_runtime.unlearning.erase import TRAJECTORIES_A_STEP
 from models.policy import concatenate
 

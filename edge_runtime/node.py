@@ -8,13 +8,13 @@ import torch
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.seeds import derive_seed
 from coordinator.protocol.wire.messages import Purpose, RobotUse
-from edge_runtime.calibrated import Calibrator, discard_stale
-from edge_runtime.features import FeatureCache
-from edge_runtime.model import Model
-from edge_runtime.pacing import Pace, Paced
-from edge_runtime.recording import Rollout, Start
-from edge_runtime.rollout import roll_out
-from edge_runtime.store import Entry, Store
+from edge_runtime.backbone.calibrated import Calibrator, discard_stale
+from edge_runtime.backbone.features import FeatureCache
+from edge_runtime.backbone.model import Model
+from edge_runtime.data.recording import Rollout, Start
+from edge_runtime.data.store import Entry, Store
+from edge_runtime.learning.rollout import roll_out
+from edge_runtime.power.pacing import Pace, Paced
 from edge_runtime.worlds import World
 from models.policy import Features
 

@@ -21,7 +21,6 @@ from models.minivla.policy import MiniVlaPolicy
 from models.pi0.policy import Pi0Policy
 from models.serving import Setup, SplitPolicy
 
-WEIGHTS = Path(__file__).parent / "weights"
 _POLICIES = {"minivla": MiniVlaPolicy, "pi0": Pi0Policy}
 
 
@@ -55,7 +54,9 @@ class Checkpoint:
     @classmethod
     def read(cls, name: str, source: Source) -> "Checkpoint":
         if is_nano(name):
-            return cls(name, _nano_network(name), load_codec(name, WEIGHTS), nano_identity(name))
+            return cls(
+                name, _nano_network(name), load_codec(name, weights(name)), nano_identity(name)
+            )
         network, codec, files = _module(name, "published").read(source)
         return cls(name, network, codec, _identity(name, files, source.dataset or ""))
 
@@ -74,8 +75,13 @@ def is_nano(name: str) -> bool:
     return name.endswith("-nano")
 
 
+def weights(name: str) -> Path:
+    """The folder of a nano backbone."""
+    return Path(__file__).parent / _family(name) / "weights"
+
+
 def nano_identity(name: str) -> str:
-    return _identity(name, sorted((WEIGHTS / name).rglob("*.safetensors")))
+    return _identity(name, sorted(weights(name).rglob("*.safetensors")))
 
 
 def load_codec(name: str, folder: Path) -> Any:
@@ -86,12 +92,12 @@ def load_codec(name: str, folder: Path) -> Any:
 
 def _nano_network(name: str) -> Any:
     if _family(name) == "minivla":
-        return _module(name, "network").MiniVla.load(WEIGHTS / name)
+        return _module(name, "network").MiniVla.load(weights(name))
     from transformers import PI0ForConditionalGeneration
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    return PI0ForConditionalGeneration.from_pretrained(WEIGHTS / name, attn_implementation="eager")
+    return PI0ForConditionalGeneration.from_pretrained(weights(name), attn_implementation="eager")
 
 
 def _identity(name: str, files: Iterable[Path], choice: str = "") -> str:

@@ -20,7 +20,7 @@ from coordinator.cli.demo.pictures import AFTER, BEFORE
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.host.commandline import DEFAULT_CONFIG, stop_on_signals
 from coordinator.protocol.host.storage import write_durably
-from edge_runtime.store import Store
+from edge_runtime.data.store import Store
 from edge_runtime.worlds.libero.carry import BOWED, bow
 
 METHODS = "mute", "retrain"

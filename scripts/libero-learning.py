@@ -23,9 +23,9 @@ from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.host.commandline import say
 from coordinator.protocol.host.storage import write_durably
 from coordinator.protocol.seeds import derive_seed
-from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.importing.demonstrations import keep, scripted
+from edge_runtime.learning.rollout import roll_out
 from edge_runtime.node import Node
-from edge_runtime.rollout import roll_out
 from edge_runtime.worlds import World
 from edge_runtime.worlds.libero import Libero
 

@@ -15,7 +15,7 @@ from calibration.in_process import InProcessTestbed
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Selection
-from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 
 BIN = Path(sys.executable).parent

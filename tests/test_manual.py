@@ -10,13 +10,13 @@ import typer
 
 import calibration.cli
 import coordinator.cli.commands
-import edge_runtime.cli
+import edge_runtime.cli.commands
 import jetson_setup.cli
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = {
     "mute": typer.main.get_command(coordinator.cli.commands.app),
-    "mute-node": typer.main.get_command(edge_runtime.cli.app),
+    "mute-node": typer.main.get_command(edge_runtime.cli.commands.app),
     "mute-setup": typer.main.get_command(jetson_setup.cli.app),
     "mute-calibrate": typer.main.get_command(calibration.cli.app),
 }

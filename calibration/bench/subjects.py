@@ -9,7 +9,7 @@ from transformers import PI0ForConditionalGeneration
 
 from coordinator.protocol.config.model import Runtime
 from coordinator.protocol.host.commandline import say
-from edge_runtime.recording import stacked
+from edge_runtime.data.recording import stacked
 from edge_runtime.worlds.tabletop import Tabletop, TabletopEpisode
 from models import images, memory
 from models.backbones import Checkpoint, is_nano

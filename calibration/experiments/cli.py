@@ -15,7 +15,7 @@ from coordinator.protocol.config.model import BackboneName
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.host.commandline import JsonOption, say, show, stop_on_signals
 from coordinator.protocol.wire.messages import Granularity
-from edge_runtime.import_paths import find_inputs
+from edge_runtime.importing.paths import find_inputs
 
 Backbone = Annotated[BackboneName | None, typer.Option(help="By default the config's.")]
 Deleting = Annotated[Granularity, typer.Option(help="What is deleted.")]

@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calibration.experiments.cast import script
 from calibration.experiments.judge import Judge, Target
+from calibration.experiments.partition import script
 from calibration.experiments.scenario import PADS, Scenario
 from calibration.experiments.study import deployed
 from calibration.in_process import InProcessTestbed
@@ -15,8 +15,8 @@ from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.storage import exclusive, write_durably
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Selection, Tally
-from edge_runtime.demonstrations import keep
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.demonstrations import keep
 from edge_runtime.worlds.tabletop import PADS as PAD_POSITIONS
 from edge_runtime.worlds.tabletop import Tabletop
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
 from edge_runtime.worlds import Observation
 from edge_runtime.worlds.interface import Floats
 from edge_runtime.worlds.tabletop import (

@@ -11,10 +11,10 @@ from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.wire import panel
 from coordinator.protocol.wire.codec import Adapter
 from coordinator.protocol.wire.messages import Findings, Tally
-from edge_runtime.agent import open_node
-from edge_runtime.pacing import Paced
-from edge_runtime.recording import Rollout
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.agent.handlers import open_node
+from edge_runtime.data.recording import Rollout
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import audit
 from edge_runtime.unlearning.fitting import fit_witness
 from edge_runtime.unlearning.forget_set import ForgetSet

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from calibration.experiments import cast
+from calibration.experiments import partition
 from calibration.experiments.judge import Judge, Shows, Target
 from calibration.experiments.scenario import Scenario
 from calibration.in_process import InProcessTestbed
@@ -22,8 +22,8 @@ from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.codec import Adapter
 from coordinator.protocol.wire.messages import Selection
 from coordinator.receipts.building import Document
-from edge_runtime.demonstrations import keep
-from edge_runtime.store import Store
+from edge_runtime.data.store import Store
+from edge_runtime.importing.demonstrations import keep
 from edge_runtime.unlearning.forget_set import ForgetSet
 
 Arm = Literal["before", "none", "counterfactual", "retrain", "mute"]
@@ -93,7 +93,7 @@ class Study:
     @cached_property
     def judge(self) -> Judge:
         judge = Judge(self.scenario.testbed, self.scenario.config_folder, self.folder / "judge")
-        judge.node.mix.pop(cast.deleted_task(self.scenario, judge.node.world) or "", None)
+        judge.node.mix.pop(partition.deleted_task(self.scenario, judge.node.world) or "", None)
         return judge
 
     @cached_property
@@ -105,7 +105,7 @@ class Study:
 
     @cached_property
     def target(self) -> Target:
-        if task := cast.deleted_task(self.scenario, self.judge.node.world):
+        if task := partition.deleted_task(self.scenario, self.judge.node.world):
             return Target(task=task)
         if truth := self._truth:
             return Target(truth)
@@ -119,15 +119,15 @@ class Study:
     @cached_property
     def selection(self) -> Selection:
         ids = [each.id for each in self._cast.forget[self.scenario.testbed.node_names[0]]]
-        return cast.selection(self.scenario, self.judge.node.world, ids)
+        return partition.selection(self.scenario, self.judge.node.world, ids)
 
     def delete(self, fleet: InProcessTestbed, method: Method) -> None:
         fleet.fleet.sync()
         fleet.command(commands.Delete(selection=self.selection, method=method, token="experiment"))
 
     @cached_property
-    def _cast(self) -> cast.Cast:
-        return cast.deal(self.scenario, self.judge.node.world)
+    def _cast(self) -> partition.Cast:
+        return partition.deal(self.scenario, self.judge.node.world)
 
     def _folder(self, arm: Arm) -> Path:
         shared = arm in ("before", "none", "counterfactual")
@@ -140,7 +140,7 @@ class Study:
         """Time stands still, so that neither a slow machine nor a break changes a result."""
         return InProcessTestbed(self._testbed(folder), self.scenario.config_folder, lambda: 0.0)
 
-    def _seeded(self, arm: Arm, *dealt: cast.Dealt) -> InProcessTestbed:
+    def _seeded(self, arm: Arm, *dealt: partition.Dealt) -> InProcessTestbed:
         fleet = self._open(self._folder(arm))
         if not fleet.ledger.round and not fleet.ledger.requests():
             for node, trajectories in (each for hands in dealt for each in hands.items()):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from calibration.experiments import cast
+from calibration.experiments import partition
 from calibration.experiments.compare import ARMS, Figures, compare
 from calibration.experiments.parameters import ABLATIONS, KEYS, ONCE, Parameter
 from calibration.experiments.scenario import Scenario
@@ -94,7 +94,7 @@ def _with_influence(scenario: Scenario, share: float) -> Scenario:
     nodes = len(testbed.nodes) - (scenario.granularity == "client")
     shown = scenario.retained * nodes
     if scenario.files:
-        dealt = cast.deal(scenario, load_world(testbed, scenario.config_folder))
+        dealt = partition.deal(scenario, load_world(testbed, scenario.config_folder))
         shown = sum(map(len, dealt.retained.values()))
     wanted = share / (1 - share) * shown / nodes
     rounds = min(math.ceil(wanted / max(1, testbed.training.rollouts)), scenario.rounds - 1)

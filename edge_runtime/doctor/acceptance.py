@@ -13,8 +13,8 @@ from edge_runtime.doctor.findings import Finding, Patient, combined, described
 from edge_runtime.power.measuring import MIN_SAMPLES, measure_draw
 
 if TYPE_CHECKING:
+    from edge_runtime.data.trajectory import Trajectory
     from edge_runtime.node import Node
-    from edge_runtime.trajectory import Trajectory
 
 REPEATS = 10
 PHASE_PERIODS = 2 * (MIN_SAMPLES + 1)
@@ -47,7 +47,7 @@ def _sample(node: "Node") -> "Trajectory | None":
     """A simulator's rollout. A user's world is never started, so a stored trajectory serves."""
     import torch
 
-    from edge_runtime.rollout import roll_out
+    from edge_runtime.learning.rollout import roll_out
 
     if node.testbed.world.name in SIMULATORS:
         return roll_out(node.policy, node.world, [(min(node.mix), 0)], torch.Generator())[0][0]
@@ -58,7 +58,7 @@ def _jobs(node: "Node", sample: "Trajectory") -> dict[str, Callable[[], int]]:
     """Each works from one decision, so that no figure tells how long the trajectory is."""
     import torch
 
-    from edge_runtime.model_check import trial_step
+    from edge_runtime.doctor.model_check import trial_step
 
     policy, instruction = node.policy, node.world.tasks[sample.task]
     seen, chunks = sample.decisions(policy.horizon, policy.replan)

@@ -32,9 +32,9 @@ def with_model(patient: Patient, use: Callable[["Node"], Finding]) -> Finding:
         found = "The agent is running, and there is no room for a second model. Stop it first."
         return Finding("skipped", found)
 
-    from edge_runtime.agent import open_node
-    from edge_runtime.model import Model
-    from edge_runtime.store import Store
+    from edge_runtime.agent.handlers import open_node
+    from edge_runtime.backbone.model import Model
+    from edge_runtime.data.store import Store
     from models.exports import cache_folder, is_done
 
     if refusal := _not_ours(cache_folder()):
@@ -75,7 +75,7 @@ def _not_ours(folder: Path) -> Finding | None:
 
 def _parity(node: "Node") -> Finding:
     """An engine that is out of tolerance raises as it is opened."""
-    from edge_runtime.model_check import examine
+    from edge_runtime.doctor.model_check import examine
 
     report = examine(node)
     errors = ", ".join(

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from coordinator.protocol.wire.messages import Attack, Findings, Resemblance, Retained, Tally
+from edge_runtime.data.store import Entry
+from edge_runtime.learning.training import working_set
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
-from edge_runtime.store import Entry
-from edge_runtime.training import working_set
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.fitting import likeness
 from edge_runtime.unlearning.forget_set import ForgetSet, split

@@ -10,10 +10,10 @@ import torch
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import panel
 from coordinator.protocol.wire.messages import Erase, Erased
+from edge_runtime.data.store import Entry
+from edge_runtime.learning.training import Descent, take, working_set
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
-from edge_runtime.store import Entry
-from edge_runtime.training import Descent, take, working_set
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.forget_set import Piece, exemplars, forget_set
 from edge_runtime.unlearning.npo import npo_loss, retain_loss

@@ -11,9 +11,9 @@ import torch
 
 from coordinator.protocol.wire import panel
 from coordinator.protocol.wire.messages import Fitted, Likeness, Sighting, Tally
+from edge_runtime.learning.training import imitate, take, working_set
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
-from edge_runtime.training import imitate, take, working_set
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.forget_set import ForgetSet, Piece, exemplars, split
 from edge_runtime.unlearning.witness import Scale, gains, halfway, score

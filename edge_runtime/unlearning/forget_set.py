@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from edge_runtime.data.store import Entry
 from edge_runtime.node import Node
-from edge_runtime.store import Entry
 
 MAX_EXEMPLARS = 500
 MAX_PROBES = 24

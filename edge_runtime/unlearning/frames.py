@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import torch
 
+from edge_runtime.learning.training import take
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
-from edge_runtime.training import take
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning.forget_set import Piece
 from models.policy import Features
 

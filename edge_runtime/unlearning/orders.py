@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.wire.messages import Arrival, Compliance, Effort, Hold, Order, Selection
+from edge_runtime.data.store import Entry, Store
 from edge_runtime.power.budget import Budget
-from edge_runtime.store import Entry, Store
 from edge_runtime.unlearning.contain import Thresholds, influence, thresholds
 
 

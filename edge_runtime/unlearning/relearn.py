@@ -1,8 +1,8 @@
 """The relearning probe: would the data that is still in use teach the behaviour again?"""
 
-from edge_runtime import training
+from edge_runtime.learning import training
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning.contain import influence
 
 

@@ -6,9 +6,9 @@ The ledger's score cannot tell a carrier from a clean trajectory of the same rou
 from collections.abc import Sequence
 
 from coordinator.protocol.wire.messages import Order, Review
+from edge_runtime.data.store import Entry
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
-from edge_runtime.store import Entry
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning.contain import influence
 from edge_runtime.unlearning.witness import SHOWN, highest, open_panel
 

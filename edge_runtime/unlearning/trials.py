@@ -1,11 +1,11 @@
 """A node's measurements from rollouts: those that it has made anyway, and extra ones."""
 
 from coordinator.protocol.wire.messages import Recall, Seen, Tally, Trial, total
+from edge_runtime.data.recording import Rollout
+from edge_runtime.data.store import Collection
+from edge_runtime.learning.training import working_set
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
-from edge_runtime.recording import Rollout
-from edge_runtime.store import Collection
-from edge_runtime.training import working_set
+from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning.witness import SHOWN, Panel, highest, open_panel
 
 MAX_RECALLED = 64

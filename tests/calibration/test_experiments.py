@@ -12,15 +12,15 @@ import psutil
 import pytest
 from support import BIN, alive, cli, cli_json, files_holding, refusal, wait_until, write_config
 
-from calibration.experiments import cast, eta, verdicts
+from calibration.experiments import eta, partition, verdicts
 from calibration.experiments.output import summarise
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Study
 from calibration.experiments.sweep import sweep
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
-from edge_runtime.demonstrations import scripted
-from edge_runtime.hdf5 import write_demonstrations
+from edge_runtime.importing.demonstrations import scripted
+from edge_runtime.importing.hdf5 import write_demonstrations
 from edge_runtime.worlds.tabletop import Tabletop, gate_taken
 
 SIZES = {"rounds": 3, "after": 2, "forget": 8, "retained": 3}
@@ -178,7 +178,7 @@ def test_without_a_ground_truth_a_witness_counts_the_habit(config, tmp_path, mon
 
 
 def test_deleted_trajectories_are_a_guests_and_their_outsiders_are_like_them(config):
-    dealt = cast.deal(scenario(config, "trajectory"), Tabletop())
+    dealt = partition.deal(scenario(config, "trajectory"), Tabletop())
     gates = [
         {gate_taken(each.path) for each in group}
         for group in (dealt.forget["node-1"], dealt.outsiders, dealt.retained["node-1"])
@@ -192,7 +192,7 @@ def test_demonstration_files_are_dealt_out_whole(config, tmp_path):
     files = [
         write_demonstrations(tmp_path, t, scripted(world, t, 6, 0, 0)) for t in ("red", "blue")
     ]
-    dealt = cast.deal(scenario(config, "task", files=files), world)
+    dealt = partition.deal(scenario(config, "task", files=files), world)
     assert [each.task for held in dealt.forget.values() for each in held] == ["blue"] * 6
     assert [each.task for held in dealt.retained.values() for each in held] == ["red"] * 6
 

@@ -14,7 +14,7 @@ from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Erase, Selection, Train
 from coordinator.service.loop import Director
-from edge_runtime.demonstrations import keep
+from edge_runtime.importing.demonstrations import keep
 
 
 def traces_of(lab, node, entries):

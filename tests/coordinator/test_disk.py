@@ -21,7 +21,7 @@ from coordinator.ledger.thinning import thin
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.children import MAX_LOG_BYTES, Children
 from coordinator.protocol.wire import commands
-from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 
 

@@ -7,7 +7,7 @@ from support import SMALL, Lab, ran_its_course, trained, versions_kept, write_co
 
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Train
-from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 
 

@@ -10,7 +10,7 @@ from coordinator.method import aggregation
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import commands
-from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
 from edge_runtime.worlds.libero.carry import bow
 
 OPEN, CLOSED = -1, 1

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from support import cli, cli_json, refusal, write_config
 
-from edge_runtime.demonstrations import scripted
-from edge_runtime.hdf5 import write_demonstrations
+from edge_runtime.importing.demonstrations import scripted
+from edge_runtime.importing.hdf5 import write_demonstrations
 from edge_runtime.worlds.tabletop import Tabletop
 
 

@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.storage import exclusive
-from edge_runtime.cli import app
+from edge_runtime.backbone.model import Model
+from edge_runtime.cli.commands import app
 from edge_runtime.doctor import acceptance, engine, reporting
 from edge_runtime.doctor.findings import Patient
-from edge_runtime.model import Model
 from edge_runtime.worlds.tabletop import Tabletop
 from models.engines.acceptance import TOLERANCE
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.hdf5 import read_demonstrations, write_demonstrations
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.hdf5 import read_demonstrations, write_demonstrations
 
 TASKS = {"lift_the_cup": "lift the cup", "SCENE1_open_the_door": "open the door"}
 STEPS = 5

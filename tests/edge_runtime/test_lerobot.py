@@ -17,14 +17,14 @@ from typer.testing import CliRunner
 
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
-from edge_runtime.cli import app
-from edge_runtime.demonstrations import from_files, keep
-from edge_runtime.hdf5 import write_demonstrations
-from edge_runtime.import_paths import find_inputs
-from edge_runtime.lerobot import tables
-from edge_runtime.lerobot.choices import Choices
-from edge_runtime.store import Store
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.cli.commands import app
+from edge_runtime.data.store import Store
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.demonstrations import from_files, keep
+from edge_runtime.importing.hdf5 import write_demonstrations
+from edge_runtime.importing.lerobot import tables
+from edge_runtime.importing.lerobot.choices import Choices
+from edge_runtime.importing.paths import find_inputs
 from edge_runtime.worlds.tabletop import Tabletop
 
 TASKS = {"lift_cup": "lift the cup", "SCENE1_open": "open the door"}
@@ -264,7 +264,7 @@ def test_a_depth_map_of_three_channels_is_no_camera(tmp_path, flag):
 def test_an_episode_that_is_left_out_may_be_too_long_or_faulty(tmp_path, monkeypatch):
     episodes = [shown(0), shown(1, 9, "nap"), shown(2, 2, "nap")]
     episodes[2].actions[0, 0] = np.nan
-    monkeypatch.setattr("edge_runtime.import_checks.MAX_DEMO_STEPS", 8)
+    monkeypatch.setattr("edge_runtime.importing.checks.MAX_DEMO_STEPS", 8)
     found = read(make(tmp_path, episodes=episodes), skip=True)
     assert [each.id for each in found] == [episodes[0].id]
 
@@ -404,7 +404,7 @@ def test_links_lead_out_only_to_the_hub_caches_blobs(tmp_path, blobs):
 def test_a_missing_extra_prints_its_install_command(tmp_path, monkeypatch):
     make(tmp_path)
     for name in ("episodes", "features", "files", "frames", "metadata", "tables"):
-        monkeypatch.delitem(sys.modules, f"edge_runtime.lerobot.{name}", raising=False)
+        monkeypatch.delitem(sys.modules, f"edge_runtime.importing.lerobot.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert_refused(tmp_path, r"pip install '\.\[lerobot\]'")
 

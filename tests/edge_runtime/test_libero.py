@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.hdf5 import read_demonstrations, write_demonstrations
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.hdf5 import read_demonstrations, write_demonstrations
 from edge_runtime.worlds import Scripted, World
 from edge_runtime.worlds.libero import Libero
 from edge_runtime.worlds.libero.simulator import IDLE

@@ -13,8 +13,8 @@ from support import SMALL, Lab, cli, cli_json, ran_its_course, refusal, trained,
 
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
-from edge_runtime.demonstrations import keep, scripted
-from edge_runtime.model import Model
+from edge_runtime.backbone.model import Model
+from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.worlds.loading import load_world
 from edge_runtime.worlds.tabletop import Tabletop
 from models import memory
@@ -114,7 +114,7 @@ def test_check_compares_a_copied_export_with_its_reference(exported, tmp_path):
 
 def test_a_node_that_runs_an_export_imports_no_transformers(exported, tmp_path):
     program = (
-        "import sys, pathlib, edge_runtime.agent as a, coordinator.protocol.config.loading as c\n"
+        "import sys, pathlib, edge_runtime.agent.handlers as a, coordinator.protocol.config.loading as c\n"
         "a.Agent(c.load_testbed(pathlib.Path('testbed.yaml')), 'node-1', pathlib.Path())\n"
         "sys.exit(', '.join({'transformers', 'peft', 'onnxscript'} & sys.modules.keys()) or 0)"
     )

@@ -12,7 +12,7 @@ from coordinator.method import aggregation
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Erase, Resting, Train
 from coordinator.protocol.wire.power_status import PowerStatus
-from edge_runtime.pacing import Pace
+from edge_runtime.power.pacing import Pace
 
 
 class Allowance:

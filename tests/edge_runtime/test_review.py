@@ -7,9 +7,9 @@ from support import finish
 
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.wire.messages import Order, Review, Selection
-from edge_runtime.demonstrations import scripted
-from edge_runtime.pacing import Pace
-from edge_runtime.store import Store
+from edge_runtime.data.store import Store
+from edge_runtime.importing.demonstrations import scripted
+from edge_runtime.power.pacing import Pace
 from edge_runtime.unlearning import review
 from edge_runtime.unlearning.orders import follow
 from edge_runtime.worlds.tabletop import Tabletop

@@ -2,9 +2,9 @@ import pytest
 from support import files_holding, traces
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.demonstrations import scripted
-from edge_runtime.features import FeatureCache
-from edge_runtime.store import Store
+from edge_runtime.backbone.features import FeatureCache
+from edge_runtime.data.store import Store
+from edge_runtime.importing.demonstrations import scripted
 from edge_runtime.worlds.tabletop import Tabletop
 
 

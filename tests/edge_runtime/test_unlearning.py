@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import finish
 
 from coordinator.protocol.wire.messages import Erase
-from edge_runtime import training
-from edge_runtime.features import FeatureCache
+from edge_runtime.backbone.features import FeatureCache
+from edge_runtime.learning import training
 from edge_runtime.unlearning import audit
 from edge_runtime.unlearning.contain import influence, thresholds
 from edge_runtime.unlearning.erase import erase

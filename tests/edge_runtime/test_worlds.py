@@ -7,9 +7,9 @@ from support import Lab, write_config
 
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
-from edge_runtime.demonstrations import scripted
-from edge_runtime.recording import Recording
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.recording import Recording
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.demonstrations import scripted
 from edge_runtime.worlds import Observation, tabletop
 from edge_runtime.worlds.loading import load_world, task_mix
 

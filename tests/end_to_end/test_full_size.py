@@ -18,9 +18,9 @@ from checkpoints import write_minivla, write_pi0
 from support import BIN, SMALL, Lab, ran_its_course, trained, write_config
 
 from coordinator.protocol.config.loading import load_testbed
-from edge_runtime.demonstrations import keep, scripted
-from edge_runtime.model import Model
-from edge_runtime.recording import stacked
+from edge_runtime.backbone.model import Model
+from edge_runtime.data.recording import stacked
+from edge_runtime.importing.demonstrations import keep, scripted
 from models.exports import Export
 from models.graphs.export import convert
 from models.graphs.int8 import Calibration

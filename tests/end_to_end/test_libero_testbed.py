@@ -13,7 +13,7 @@ from coordinator.cli.demo.choices import SCENARIOS, settle_choices
 from coordinator.cli.demo.run import run_demo, train_demo
 from coordinator.cli.presets import write_preset
 from coordinator.protocol.errors import MuteError
-from edge_runtime.store import Store
+from edge_runtime.data.store import Store
 from edge_runtime.worlds.libero.carry import BOWED, bow
 
 ROOT = Path(__file__).parents[2]

@@ -20,7 +20,7 @@ from support import (
 
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.wire.link import MqttLink, broker_address
-from edge_runtime.store import Store
+from edge_runtime.data.store import Store
 
 
 @pytest.fixture(params=["embedded", "mosquitto"])

@@ -17,9 +17,10 @@ from coordinator.ledger.ledger import Ledger
 from coordinator.method.aggregation import flatten
 from coordinator.protocol.wire.messages import Update
 from coordinator.service.loop import Director
-from edge_runtime import cli as node_cli
-from edge_runtime import jobs, service, training  # noqa: F401
-from edge_runtime.store import Store
+from edge_runtime.agent import jobs
+from edge_runtime.cli import commands as node_cli
+from edge_runtime.data.store import Store
+from edge_runtime.learning import training
 from edge_runtime.unlearning import orders
 
 

@@ -22,7 +22,7 @@ from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Selection
-from edge_runtime.store import Store
+from edge_runtime.data.store import Store
 
 pytestmark = pytest.mark.xdist_group("faults")
 

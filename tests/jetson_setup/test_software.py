@@ -75,7 +75,7 @@ def test_the_wheel_installs_with_its_commands_weights_and_units(tmp_path):
     (tmp_path / name).write_bytes(content)
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile"]
     subprocess.run([*pip, "--target", tmp_path / "site", tmp_path / name], check=True)
-    expected = "bin/mute-node", "models/weights/pi0-nano/model.safetensors", "jetson_setup/units"
+    expected = "bin/mute-node", "models/pi0/weights/model.safetensors", "jetson_setup/units"
     assert all((tmp_path / "site" / each).exists() for each in expected)
     own_wheel.cache_clear()
     assert own_wheel() == (name, content)

@@ -9,11 +9,11 @@ import torch
 from checkpoints import write_minivla, write_pi0
 
 from calibration.bench.stock import PROJECTIONS, Stock
-from edge_runtime.demonstrations import scripted
-from edge_runtime.training import Descent
+from edge_runtime.importing.demonstrations import scripted
+from edge_runtime.learning.training import Descent
 from edge_runtime.worlds.tabletop import Tabletop
 from models import lora, serving
-from models.backbones import WEIGHTS, Checkpoint
+from models.backbones import Checkpoint, weights
 from models.checkpoint import Source
 from models.errors import ModelError
 from models.minivla.tokens import ActionTokens
@@ -65,7 +65,7 @@ def seeded():
 
 @pytest.mark.parametrize("name", NANO)
 def test_the_shipped_weights_are_under_5_mb(name):
-    files = [file for file in (WEIGHTS / name).rglob("*") if file.is_file()]
+    files = [file for file in weights(name).rglob("*") if file.is_file()]
     assert 0 < sum(file.stat().st_size for file in files) < 5e6
 
 

@@ -11,7 +11,7 @@ from calibration.experiments.study import deployed
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Selection, Train
-from edge_runtime.demonstrations import keep, scripted
+from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.unlearning.review import CLEAN
 from edge_runtime.unlearning.witness import SHOWN, open_panel
 from edge_runtime.worlds.loading import load_world

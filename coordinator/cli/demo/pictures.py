@@ -22,7 +22,7 @@ def portray(config: Path, scenario: Scenario, version: int, name: str) -> None:
     arguments = config.absolute(), adapter, scenario.pictured, picture
     with Children(testbed.state_dir / "logs") as children, progress_bars() as bars:
         bar = bars.add_task("Drawing", total=1, note=f"{name}, of {scenario.pictured} rollouts")
-        children.start("portrait", "edge_runtime.portrait", *arguments)
+        children.start("portrait", "edge_runtime.cli.pictures", *arguments)
         children.finish()
         bars.advance(bar)
 

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
 from edge_runtime.worlds.interface import Floats
 
 SHORTEST_CARRY = 0.15

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from edge_runtime.recording import Rollout
+from edge_runtime.data.recording import Rollout
 from edge_runtime.worlds.libero.carry import BOWED, bow, carry
 from edge_runtime.worlds.libero.world import Libero
 

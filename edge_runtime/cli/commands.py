@@ -24,15 +24,15 @@ from coordinator.protocol.host.commandline import (
 from coordinator.protocol.host.storage import exclusive
 from coordinator.protocol.seeds import derive_seed
 from coordinator.protocol.task_names import task_named
-from edge_runtime import model_commands
+from edge_runtime.cli import model
 from edge_runtime.doctor.command import doctor
-from edge_runtime.lerobot.choices import Choices, Orientation
+from edge_runtime.importing.lerobot.choices import Choices, Orientation
 from models.errors import ModelError
 
 app = commandline.new_app("Run one node of a MUTE testbed, and manage its data.")
 data = commandline.new_app("The node's own trajectories.")
 app.add_typer(data, name="data")
-app.add_typer(model_commands.app, name="model")
+app.add_typer(model.app, name="model")
 app.command()(doctor)
 
 
@@ -49,9 +49,9 @@ def run(
     with exclusive(folder, "agent"):
         import torch
 
-        from edge_runtime.agent import Agent
+        from edge_runtime.agent.handlers import Agent
+        from edge_runtime.agent.service import serve
         from edge_runtime.power.budget import Budget
-        from edge_runtime.service import serve
 
         if threads:
             torch.set_num_threads(threads)
@@ -86,7 +86,7 @@ def import_files(
     as_json: JsonOption = False,
 ) -> None:
     """Import demonstrations from LIBERO's HDF5 files and from LeRobot data sets."""
-    from edge_runtime.demonstrations import from_files, keep
+    from edge_runtime.importing.demonstrations import from_files, keep
     from edge_runtime.worlds.loading import load_world
 
     testbed = load_testbed(config)
@@ -118,8 +118,8 @@ def generate(
     as_json: JsonOption = False,
 ) -> None:
     """Record scripted demonstrations. The same command records the same ones again."""
-    from edge_runtime.demonstrations import draw_tasks, keep, scripted
-    from edge_runtime.hdf5 import write_demonstrations
+    from edge_runtime.importing.demonstrations import draw_tasks, keep, scripted
+    from edge_runtime.importing.hdf5 import write_demonstrations
     from edge_runtime.worlds.loading import load_world, task_mix, tasks_in_use
 
     testbed = load_testbed(config)
@@ -154,7 +154,7 @@ def list_data(
     as_json: JsonOption = False,
 ) -> None:
     """List the node's trajectories, with the ids that `mute delete trajectory` takes."""
-    from edge_runtime.store import Store
+    from edge_runtime.data.store import Store
 
     store = Store(load_testbed(config).node_dir(node))
     if log:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.lerobot.choices import Choices
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.lerobot.choices import Choices
 
 
 def read_data_set(
@@ -24,7 +24,7 @@ def read_data_set(
     With `libero`, the conventions of LIBERO's published conversions are undone.
     """
     try:
-        from edge_runtime.lerobot.episodes import Episodes
+        from edge_runtime.importing.lerobot.episodes import Episodes
     except ImportError as error:
         raise MuteError(
             f"Cannot import {folder}: a LeRobot data set needs pyarrow and PyAV ({error}). "

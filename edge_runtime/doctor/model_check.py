@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from edge_runtime.learning.training import Descent, take
 from edge_runtime.node import Node
-from edge_runtime.training import Descent, take
 from models.engines.loading import TOLERANCE, reference_error, require
 from models.policy import Features, decisions
 

@@ -13,11 +13,12 @@ from coordinator.protocol.seeds import derive_seed
 from coordinator.protocol.task_names import task_named
 from coordinator.protocol.wire import messages
 from coordinator.protocol.wire.codec import Adapter, Message, encode
-from edge_runtime import jobs, training
-from edge_runtime.model import Model
+from edge_runtime.agent import jobs
+from edge_runtime.backbone.model import Model
+from edge_runtime.learning import training
 from edge_runtime.node import Node
-from edge_runtime.pacing import Pace, Paced
 from edge_runtime.power.budget import Budget
+from edge_runtime.power.pacing import Pace, Paced
 from edge_runtime.unlearning import orders
 from edge_runtime.worlds.loading import load_world, task_mix, tasks_in_use
 from models.errors import ModelError

@@ -1,6 +1,6 @@
 """A picture of an adapter's fresh rollouts in a simulated world, for the demo's report.
 
-    python -m edge_runtime.portrait CONFIG ADAPTER ROLLOUTS PICTURE
+    python -m edge_runtime.cli.pictures CONFIG ADAPTER ROLLOUTS PICTURE
 
 For LIBERO, each rollout's outcome goes to a JSON file of the picture's name.
 """
@@ -19,9 +19,9 @@ from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.host.commandline import hold_lifeline
 from coordinator.protocol.host.storage import write_durably
 from coordinator.protocol.seeds import derive_seed
-from edge_runtime.model import Model
-from edge_runtime.recording import Rollout
-from edge_runtime.rollout import roll_out
+from edge_runtime.backbone.model import Model
+from edge_runtime.data.recording import Rollout
+from edge_runtime.learning.rollout import roll_out
 from edge_runtime.worlds import World
 from edge_runtime.worlds.libero import Libero
 from edge_runtime.worlds.libero.carry import bow

@@ -14,7 +14,7 @@ from coordinator.protocol.wire.endpoint import Endpoint, Respond, answer
 from coordinator.protocol.wire.link import MqttLink, broker_address
 from coordinator.protocol.wire.messages import Survey
 from coordinator.protocol.wire.topics import Peer, Topics
-from edge_runtime.agent import Agent
+from edge_runtime.agent.handlers import Agent
 
 log = logging.getLogger(__name__)
 

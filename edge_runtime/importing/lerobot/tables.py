@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.lerobot.files import AGAIN, reading
+from edge_runtime.importing.lerobot.files import AGAIN, reading
 
 MAX_ROW_GROUP_BYTES = 2**30
 """Of the columns that are read. It bounds a page, which is unpacked whole."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from coordinator.protocol.wire.messages import Tally
+from edge_runtime.data.recording import Rollout, Start
+from edge_runtime.data.store import Entry
 from edge_runtime.node import Node
-from edge_runtime.pacing import until_rest
-from edge_runtime.recording import Rollout, Start
-from edge_runtime.store import Entry
+from edge_runtime.power.pacing import until_rest
 from edge_runtime.unlearning.trials import Scorer
 from edge_runtime.unlearning.witness import Panel
 

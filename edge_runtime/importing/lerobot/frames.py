@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.import_paths import INFO
-from edge_runtime.lerobot.features import Camera
-from edge_runtime.lerobot.files import AGAIN, reading
-from edge_runtime.lerobot.metadata import Clip
+from edge_runtime.importing.lerobot.features import Camera
+from edge_runtime.importing.lerobot.files import AGAIN, reading
+from edge_runtime.importing.lerobot.metadata import Clip
+from edge_runtime.importing.paths import INFO
 from edge_runtime.worlds.interface import Pixels
 
 

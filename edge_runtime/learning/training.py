@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from coordinator.protocol.wire.messages import Counts
+from edge_runtime.data.store import Entry
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced
-from edge_runtime.store import Entry
+from edge_runtime.power.pacing import Paced
 from models.policy import Features, concatenate, decisions
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import messages
 from coordinator.protocol.wire.codec import Message
-from edge_runtime import collection, training
+from edge_runtime.learning import collection, training
 from edge_runtime.node import Node
-from edge_runtime.pacing import Paced, until_rest
+from edge_runtime.power.pacing import Paced, until_rest
 from edge_runtime.unlearning import audit, orders, trials
 from edge_runtime.unlearning.erase import erase
 from edge_runtime.unlearning.fitting import fit_witness

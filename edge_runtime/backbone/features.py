@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 
-from edge_runtime.store import Entry, Store
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.store import Entry, Store
+from edge_runtime.data.trajectory import Trajectory
 from edge_runtime.worlds import World
 from models.policy import Features, Policy
 

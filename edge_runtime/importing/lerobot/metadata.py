@@ -13,9 +13,9 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.import_paths import INFO
-from edge_runtime.lerobot.files import AGAIN, fill, reading
-from edge_runtime.lerobot.tables import batches
+from edge_runtime.importing.lerobot.files import AGAIN, fill, reading
+from edge_runtime.importing.lerobot.tables import batches
+from edge_runtime.importing.paths import INFO
 
 MAX_METADATA_BYTES = 16 * 2**20
 """Of info.json, of one line of a list, and of the tasks' text."""

@@ -10,8 +10,8 @@ import numpy as np
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import say
 from coordinator.protocol.host.storage import write_durably
-from edge_runtime.model import Model
-from edge_runtime.store import Entry, Store
+from edge_runtime.backbone.model import Model
+from edge_runtime.data.store import Entry, Store
 from edge_runtime.worlds import World
 from models.graphs.graph import Graph
 from models.serving import SplitPolicy

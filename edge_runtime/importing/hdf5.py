@@ -18,8 +18,8 @@ import numpy as np
 
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.task_names import find_task, name_in
-from edge_runtime.import_checks import check_action_size, check_size, finite, other_task
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.checks import check_action_size, check_size, finite, other_task
 from edge_runtime.worlds.interface import Floats
 
 _ACTIONS, _IMAGES, _WRISTS = "actions", "obs/agentview_rgb", "obs/eye_in_hand_rgb"

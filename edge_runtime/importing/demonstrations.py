@@ -10,13 +10,13 @@ from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import say
 from coordinator.protocol.seeds import derive_seed
-from edge_runtime.hdf5 import read_demonstrations
-from edge_runtime.import_paths import data_set_of, find_inputs
-from edge_runtime.lerobot.choices import Choices
-from edge_runtime.lerobot.reader import read_data_set
-from edge_runtime.recording import Recording
-from edge_runtime.store import Outcome, Store
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.recording import Recording
+from edge_runtime.data.store import Outcome, Store
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.hdf5 import read_demonstrations
+from edge_runtime.importing.lerobot.choices import Choices
+from edge_runtime.importing.lerobot.reader import read_data_set
+from edge_runtime.importing.paths import data_set_of, find_inputs
 from edge_runtime.worlds import Scripted, World
 from edge_runtime.worlds.loading import tasks_in_use
 

@@ -9,8 +9,8 @@ from calibration.experiments.scenario import Scenario
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.seeds import derive_seed
 from coordinator.protocol.wire.messages import Selection
-from edge_runtime.demonstrations import draw_tasks, from_files, scripted
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.demonstrations import draw_tasks, from_files, scripted
 from edge_runtime.worlds import World
 from edge_runtime.worlds.loading import task_mix, tasks_in_use
 

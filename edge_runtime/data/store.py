@@ -15,7 +15,7 @@ from pydantic import Field, TypeAdapter
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.storage import Database, is_lost, remove_all_but, write_durably
 from coordinator.protocol.wire.messages import Compliance, Order, Purpose, RobotUse, Tally
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
 
 FORMAT = 2
 _SCHEMA = (

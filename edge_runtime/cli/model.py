@@ -39,7 +39,7 @@ def export(
 ) -> None:
     """Export the frozen parts to ONNX. This needs no GPU, so a workstation can do it."""
     testbed = load_testbed(config)
-    from edge_runtime.model import Model
+    from edge_runtime.backbone.model import Model
 
     model = Model(testbed, node, config.parent.absolute())
     done = model.export(out.absolute() if out else model.export_folder)
@@ -58,7 +58,7 @@ def build(
     node: NodeOption, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
 ) -> None:
     """Export, calibrate and build whatever is missing, as the agent would, and check it."""
-    from edge_runtime.model_check import examine
+    from edge_runtime.doctor.model_check import examine
 
     with _loaded(config, node, must_be_built=False) as loaded:
         show(examine(loaded), as_json, _view)
@@ -69,7 +69,7 @@ def check(
     node: NodeOption, config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False
 ) -> None:
     """Compare the engines with their reference outputs, and time a change of adapter."""
-    from edge_runtime.model_check import examine
+    from edge_runtime.doctor.model_check import examine
 
     with _loaded(config, node, must_be_built=True) as loaded:
         show(examine(loaded), as_json, _view)
@@ -78,8 +78,8 @@ def check(
 @contextmanager
 def _loaded(config: Path, name: str, must_be_built: bool) -> Iterator["Node"]:
     """The agent must be stopped: a board has no room for a second copy of the model."""
-    from edge_runtime.agent import open_node
-    from edge_runtime.model import Model
+    from edge_runtime.agent.handlers import open_node
+    from edge_runtime.backbone.model import Model
 
     testbed = load_testbed(config)
     runtime, unbuilt = testbed.runtime(name), f"Run `mute-node model build --node {name}`."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from edge_runtime.recording import Recording, Rollout, Start, stacked
+from edge_runtime.data.recording import Recording, Rollout, Start, stacked
 from edge_runtime.worlds import World
 from models.policy import Policy
 

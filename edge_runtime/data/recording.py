@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coordinator.protocol.errors import MuteError
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.data.trajectory import Trajectory
 from edge_runtime.worlds.interface import Episode, Floats, Observation, Pixels
 from models.observations import Observations
 

@@ -8,20 +8,20 @@ import numpy as np
 
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.task_names import find_task
-from edge_runtime.import_checks import check_action_size, check_size, finite, other_task
-from edge_runtime.lerobot.choices import Choices
-from edge_runtime.lerobot.features import (
+from edge_runtime.data.trajectory import Trajectory
+from edge_runtime.importing.checks import check_action_size, check_size, finite, other_task
+from edge_runtime.importing.lerobot.choices import Choices
+from edge_runtime.importing.lerobot.features import (
     ACTION_NAMES,
     STATE_NAMES,
     Camera,
     find_cameras,
     find_vector,
 )
-from edge_runtime.lerobot.files import AGAIN, reading
-from edge_runtime.lerobot.frames import decode_clip, decode_image
-from edge_runtime.lerobot.metadata import Episode, read_episodes, read_info, read_tasks
-from edge_runtime.lerobot.tables import Cursor, numbers
-from edge_runtime.trajectory import Trajectory
+from edge_runtime.importing.lerobot.files import AGAIN, reading
+from edge_runtime.importing.lerobot.frames import decode_clip, decode_image
+from edge_runtime.importing.lerobot.metadata import Episode, read_episodes, read_info, read_tasks
+from edge_runtime.importing.lerobot.tables import Cursor, numbers
 from edge_runtime.worlds.interface import Floats, Pixels
 
 _LIBERO_STATE_SIZE = 8

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from coordinator.protocol.errors import MuteError, unknown
-from edge_runtime.import_paths import INFO
-from edge_runtime.lerobot.choices import Choices
-from edge_runtime.lerobot.metadata import Info
+from edge_runtime.importing.lerobot.choices import Choices
+from edge_runtime.importing.lerobot.metadata import Info
+from edge_runtime.importing.paths import INFO
 
 ACTION_NAMES = ("action", "actions")
 STATE_NAMES = ("observation.state", "state")

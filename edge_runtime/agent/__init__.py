@@ -1,0 +1,1 @@
+"""A node's service: its answers to the coordinator, and the jobs behind them."""

@@ -1,0 +1,1 @@
+"""The frozen backbone on a node: opening it, calibrating it and caching its features."""

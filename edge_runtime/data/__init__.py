@@ -1,0 +1,1 @@
+"""Trajectories, and the store that keeps them."""

@@ -1,0 +1,1 @@
+"""Demonstrations that come from files or from a world's script."""

@@ -1,0 +1,1 @@
+"""Collecting rollouts, and training the head on them."""
