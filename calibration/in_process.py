@@ -14,7 +14,7 @@ from coordinator.protocol.wire.endpoint import answer
 from coordinator.protocol.wire.messages import Heartbeat
 from coordinator.receipts.building import Document
 from coordinator.service import handlers
-from coordinator.service.loop import Director
+from coordinator.service.loop import Loop
 from edge_runtime.agent.handlers import Agent
 
 
@@ -50,14 +50,14 @@ class InProcessTestbed:
         self.transport = InProcessTransport(self.agents)
         self.ledger = Ledger(testbed.coordinator_dir, clock)
         self.fleet = Fleet(testbed, self.ledger, self.transport)
-        self.director = Director(self.fleet)
+        self.loop = Loop(self.fleet)
 
     def command(self, command: Message) -> Document:
         return handlers.handle(self.fleet, "experiment", command).document
 
     def settle(self) -> None:
         """Work until nothing more can be done."""
-        while self.director.step():
+        while self.loop.step():
             pass
 
     def run(self, rounds: int) -> None:

@@ -38,8 +38,8 @@ def workload(testbed: Testbed, name: str, config_folder: Path) -> dict[Work, Cal
 
     def erase() -> None:
         with policy.head.trying(adapter):
-            reference = policy.step_loss(erasure_batch, 0)
-        descent.step((policy.step_loss(erasure_batch, 0) - reference).mean())
+            start = policy.step_loss(erasure_batch, 0)
+        descent.step((policy.step_loss(erasure_batch, 0) - start).mean())
 
     def rollouts() -> int:
         return len(roll_out(policy, world, [(task, next(seeds)) for _ in range(wave)], rng))

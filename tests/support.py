@@ -81,10 +81,10 @@ class Lab(InProcessTestbed):
         command = commands.Delete(selection=selection, method=method, token=uuid.uuid4().hex)
         return self.command(command)["request"]
 
-    def hold(self, granularity, *targets, release=False, request=None):
+    def quarantine(self, granularity, *targets, release=False, request=None):
         selection = Selection(granularity=granularity, targets=targets)
         fields = {"release": release, "request": request, "token": uuid.uuid4().hex}
-        return self.command(commands.SetHold(selection=selection, **fields))
+        return self.command(commands.SetQuarantine(selection=selection, **fields))
 
     def reconfigured(self, **deletion):
         write_config(self.folder, deletion=SMALL["deletion"] | deletion)
@@ -95,7 +95,7 @@ class Lab(InProcessTestbed):
 
     def advance_to(self, stage, request=None):
         while self.receipt(request)["stage"] != stage:
-            assert self.director.step(), f"stuck before {stage}: {self.fleet.problems}"
+            assert self.loop.step(), f"stuck before {stage}: {self.fleet.problems}"
 
     def spy(self):
         """A list that receives (node, call, reply) for every exchange from now on."""

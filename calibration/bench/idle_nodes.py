@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from coordinator.protocol.config.loading import load_testbed
-from coordinator.protocol.host.commandline import become_service, hold_lifeline
+from coordinator.protocol.host.commandline import become_service, follow_parent
 from coordinator.protocol.wire import messages
 from coordinator.protocol.wire.codec import Failure, Message
 from coordinator.protocol.wire.endpoint import Endpoint, Respond
@@ -59,5 +59,5 @@ def main(config: Path, values: int, names: list[str]) -> None:
 
 if __name__ == "__main__":
     become_service()
-    hold_lifeline()
+    follow_parent()
     main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

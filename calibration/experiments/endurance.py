@@ -137,5 +137,5 @@ def _step_to(fleet: InProcessTestbed, rounds: int) -> None:
     """Unlike `run_to`, this does not wait for the open requests."""
     while fleet.ledger.count("round") < rounds:
         fleet.command(commands.RunUntil(round=fleet.ledger.round + 1))
-        if not fleet.director.step():
+        if not fleet.loop.step():
             raise MuteError(f"The testbed is stuck: {fleet.fleet.problems}")

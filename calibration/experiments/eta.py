@@ -51,7 +51,7 @@ def _pair(study: Study) -> Pair:
         for arm in ("before", "counterfactual")
     ]
     pairs = list(zip(*tallies, strict=True))
-    found = intake.locate(fleet.fleet, study.selection).holdings
+    found = intake.locate(fleet.fleet, study.selection).inventories
     arrivals = {node: each.arrivals for node, each in found.items()}
     gammas = (replay(fleet.ledger.steps(), arrivals, scenario.rounds, eta) for eta in GRID)
     return Pair(

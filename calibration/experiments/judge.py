@@ -10,7 +10,7 @@ from coordinator.method.statistics import Sample
 from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.wire import panel
 from coordinator.protocol.wire.codec import Adapter
-from coordinator.protocol.wire.messages import Findings, Tally
+from coordinator.protocol.wire.messages import Examined, Tally
 from edge_runtime.agent.handlers import open_node
 from edge_runtime.data.recording import Rollout
 from edge_runtime.data.trajectory import Trajectory
@@ -88,7 +88,7 @@ class Judge:
         return Measurement(
             success=Sample(**success.model_dump()),
             fsr=Sample(**fsr.model_dump()),
-            findings={"judge": Findings(attack=_whole(audit.membership_attack(self.node, forget)))},
+            findings={"judge": Examined(attack=_whole(audit.membership_attack(self.node, forget)))},
         )
 
     def _count(

@@ -18,7 +18,7 @@ Dealt = dict[str, list[Trajectory]]
 
 
 @dataclass
-class Cast:
+class Partition:
     retained: Dealt = field(default_factory=lambda: defaultdict(list))
     forget: Dealt = field(default_factory=lambda: defaultdict(list))
     outsiders: list[Trajectory] = field(default_factory=list)
@@ -36,13 +36,13 @@ def selection(scenario: Scenario, world: World, ids: list[str]) -> Selection:
     return Selection(granularity=scenario.granularity, targets=targets)
 
 
-def deal(scenario: Scenario, world: World) -> Cast:
+def deal(scenario: Scenario, world: World) -> Partition:
     if len(scenario.testbed.nodes) < 2:
         raise MuteError("An experiment takes at least two nodes.")
-    cast = _from_files(scenario, world) if scenario.files else _from_script(scenario, world)
-    if not any(cast.forget.values()):
+    dealt = _from_files(scenario, world) if scenario.files else _from_script(scenario, world)
+    if not any(dealt.forget.values()):
         raise MuteError("No demonstration fell to the forget set. Give more, or another seed.")
-    return cast
+    return dealt
 
 
 def script(
@@ -52,9 +52,9 @@ def script(
     return [t for task, n in counts.items() for t in scripted(world, task, n, who, seed)]
 
 
-def _from_script(scenario: Scenario, world: World) -> Cast:
+def _from_script(scenario: Scenario, world: World) -> Partition:
     """Each node has its own demonstrator. Deleted trajectories are by a guest on the first."""
-    testbed, task, cast = scenario.testbed, deleted_task(scenario, world), Cast()
+    testbed, task, dealt = scenario.testbed, deleted_task(scenario, world), Partition()
     mixes = {node: task_mix(testbed, world, node) for node in testbed.node_names}
     owner = testbed.node_names[0]
     shares = {node: mix[task] if task else float(node == owner) for node, mix in mixes.items()}
@@ -63,18 +63,18 @@ def _from_script(scenario: Scenario, world: World) -> Cast:
         seed = derive_seed(testbed.seed, node, "cast")
         own = _normalised({name: share for name, share in mix.items() if name != task})
         doomed = draw_tasks({task: 1.0} if task else own, held[node], seed)
-        cast.forget[node] = script(scenario, world, who, doomed, node, "forget")
-        cast.outsiders += script(scenario, world, who, doomed, node, "outsiders")
+        dealt.forget[node] = script(scenario, world, who, doomed, node, "forget")
+        dealt.outsiders += script(scenario, world, who, doomed, node, "outsiders")
         if node != owner or scenario.granularity != "client":
             host = who + (node == owner and scenario.granularity == "trajectory")
             kept = draw_tasks(own, scenario.retained, seed + 1)
-            cast.retained[node] = script(scenario, world, host, kept, node, "retained")
-    return cast
+            dealt.retained[node] = script(scenario, world, host, kept, node, "retained")
+    return dealt
 
 
-def _from_files(scenario: Scenario, world: World) -> Cast:
+def _from_files(scenario: Scenario, world: World) -> Partition:
     """A task's demonstrations go to the nodes by their shares of it."""
-    testbed, task, cast = scenario.testbed, deleted_task(scenario, world), Cast()
+    testbed, task, dealt = scenario.testbed, deleted_task(scenario, world), Partition()
     mixes = [task_mix(testbed, world, node) for node in testbed.node_names]
     rng = np.random.default_rng(derive_seed(testbed.seed, "cast"))
     for _, trajectory in from_files(scenario.files, testbed, world):
@@ -85,8 +85,8 @@ def _from_files(scenario: Scenario, world: World) -> Cast:
             "client": who == 0,
             "task": trajectory.task == task,
         }[scenario.granularity]
-        (cast.forget if doomed else cast.retained)[testbed.node_names[who]].append(trajectory)
-    return cast
+        (dealt.forget if doomed else dealt.retained)[testbed.node_names[who]].append(trajectory)
+    return dealt
 
 
 def _normalised(shares: dict[str, float]) -> dict[str, float]:

@@ -74,7 +74,7 @@ class Study:
 
     def history(self) -> InProcessTestbed:
         """The testbed at the request. Change a `branch` of it, and never this one."""
-        fleet = self._seeded("before", self._cast.retained, self._cast.forget)
+        fleet = self._seeded("before", self._partition.retained, self._partition.forget)
         fleet.run_to(self.scenario.rounds)
         return fleet
 
@@ -99,8 +99,8 @@ class Study:
     @cached_property
     def forget_set(self) -> ForgetSet:
         if not self.judge.node.store.counts():
-            doomed = (each for held in self._cast.forget.values() for each in held)
-            self.judge.keep("forget", doomed, self._cast.outsiders)
+            doomed = (each for held in self._partition.forget.values() for each in held)
+            self.judge.keep("forget", doomed, self._partition.outsiders)
         return self.judge.forget_set("forget")
 
     @cached_property
@@ -118,7 +118,7 @@ class Study:
 
     @cached_property
     def selection(self) -> Selection:
-        ids = [each.id for each in self._cast.forget[self.scenario.testbed.node_names[0]]]
+        ids = [each.id for each in self._partition.forget[self.scenario.testbed.node_names[0]]]
         return partition.selection(self.scenario, self.judge.node.world, ids)
 
     def delete(self, fleet: InProcessTestbed, method: Method) -> None:
@@ -126,7 +126,7 @@ class Study:
         fleet.command(commands.Delete(selection=self.selection, method=method, token="experiment"))
 
     @cached_property
-    def _cast(self) -> partition.Cast:
+    def _partition(self) -> partition.Partition:
         return partition.deal(self.scenario, self.judge.node.world)
 
     def _folder(self, arm: Arm) -> Path:
@@ -144,12 +144,12 @@ class Study:
         fleet = self._open(self._folder(arm))
         if not fleet.ledger.round and not fleet.ledger.requests():
             for node, trajectories in (each for hands in dealt for each in hands.items()):
-                keep(fleet.fleet.testbed, node, (("cast", each) for each in trajectories))
+                keep(fleet.fleet.testbed, node, (("partition", each) for each in trajectories))
         return fleet
 
     def _counterfactual(self) -> InProcessTestbed:
         """The forget set never arrives. A client or a task is deleted before the first round."""
-        fleet = self._seeded("counterfactual", self._cast.retained)
+        fleet = self._seeded("counterfactual", self._partition.retained)
         if self.scenario.granularity != "trajectory":
             self.delete(fleet, "mute")
         fleet.run_to(self.scenario.rounds + self.scenario.after)

@@ -149,7 +149,7 @@ def quarantine(
 ) -> None:
     """Keep what nodes hold of some trajectories, a client or a task out of training, for now."""
     selection, token = _selection(granularity, targets), uuid.uuid4().hex
-    hold = commands.SetHold(selection=selection, release=False, request=None, token=token)
+    hold = commands.SetQuarantine(selection=selection, release=False, request=None, token=token)
     show(_ask(config, hold), as_json, views.hold)
 
 
@@ -169,7 +169,7 @@ def release(
     warning = f"This may bring back what request {request} deleted, and its receipt will say so."
     if request is not None and not yes and not _confirmed(f"{warning} Release?"):
         raise MuteError("Nothing was released. To release without being asked, add --yes.")
-    hold = commands.SetHold(selection=selection, release=True, request=request, token=token)
+    hold = commands.SetQuarantine(selection=selection, release=True, request=request, token=token)
     show(_ask(config, hold), as_json, views.hold)
 
 

@@ -11,7 +11,7 @@ from coordinator.method.statistics import Sample, difference
 from coordinator.protocol.wire.codec import Adapter
 from coordinator.protocol.wire.messages import (
     Audit,
-    Findings,
+    Examined,
     Purpose,
     Recall,
     Relearn,
@@ -63,7 +63,7 @@ def examine(
         job = Audit(
             epoch=fleet.epoch, request=request.id, adapter=adapter, panel=panel, attack=attack
         )
-        into.findings |= fleet.ask(dict.fromkeys(asked, job), Findings)
+        into.findings |= fleet.ask(dict.fromkeys(asked, job), Examined)
     return missing <= into.findings.keys()
 
 
@@ -155,7 +155,7 @@ def _draw(fleet: Fleet, request: Request, draw: Draw | None) -> bool:
     success = into.success or Sample()
     seen = trial(
         fleet,
-        files.reference(request.id) if draw.when == "floor" else files.version(version),
+        files.scratch(request.id) if draw.when == "floor" else files.version(version),
         draw.rollouts,
         panel=fleet.ledger.panel([request]) if scoring else {},
         task=task,

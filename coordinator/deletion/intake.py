@@ -9,7 +9,7 @@ from coordinator.fleet.nodes import Fleet
 from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.task_names import task_named
 from coordinator.protocol.wire.commands import Delete
-from coordinator.protocol.wire.messages import Holdings, Selection, Survey
+from coordinator.protocol.wire.messages import Inventory, Selection, Survey
 from coordinator.receipts.building import Document
 
 
@@ -18,12 +18,12 @@ class Reach:
     """What the nodes hold of a selection."""
 
     selection: Selection
-    holdings: Mapping[str, Holdings]
+    inventories: Mapping[str, Inventory]
     absent: list[str]
 
     @property
     def digests(self) -> list[str]:
-        return sorted({digest for each in self.holdings.values() for digest in each.digests})
+        return sorted({digest for each in self.inventories.values() for digest in each.digests})
 
     def document(self) -> Document:
         counts = {"demonstrations", "collected", "exposed"}
@@ -31,7 +31,7 @@ class Reach:
             "granularity": self.selection.granularity,
             "targets": list(self.selection.targets),
             "nodes": {
-                node: each.model_dump(include=counts) for node, each in self.holdings.items()
+                node: each.model_dump(include=counts) for node, each in self.inventories.items()
             },
             "absent": self.absent,
         }
@@ -40,7 +40,7 @@ class Reach:
 def preview(fleet: Fleet, selection: Selection, method: Method) -> Document:
     selection = by_name(fleet, selection)
     found = _reach(fleet, selection, method)
-    plan = planning.preview(fleet, selection, found.holdings) if method == "mute" else None
+    plan = planning.preview(fleet, selection, found.inventories) if method == "mute" else None
     return found.document() | {"method": method, "plan": plan}
 
 
@@ -48,10 +48,15 @@ def by_name(fleet: Fleet, selection: Selection) -> Selection:
     """A task that was given by its sentence or its file, under the name that the nodes use."""
     if selection.granularity != "task" or len(selection.targets) > 1:
         return selection
-    holdings, [written] = _survey(fleet, Survey(selection=selection)).holdings, selection.targets
-    if any(written in each.tasks for each in holdings.values()):
+    inventories, [written] = (
+        _survey(fleet, Survey(selection=selection)).inventories,
+        selection.targets,
+    )
+    if any(written in each.tasks for each in inventories.values()):
         return selection
-    sentences = {name: text for each in holdings.values() for name, text in each.sentences.items()}
+    sentences = {
+        name: text for each in inventories.values() for name, text in each.sentences.items()
+    }
     return Selection(granularity="task", targets=(task_named(written, sentences) or written,))
 
 
@@ -75,7 +80,10 @@ def locate(fleet: Fleet, selection: Selection) -> Reach:
         found = _survey(fleet, Survey(selection=selection, digests=tuple(found.digests)))
     unasked = f" Could not ask {', '.join(found.absent)}." if found.absent else ""
     if kind == "task":
-        tasks = {*fleet.testbed.world.tasks, *(t for h in found.holdings.values() for t in h.tasks)}
+        tasks = {
+            *fleet.testbed.world.tasks,
+            *(t for h in found.inventories.values() for t in h.tasks),
+        }
         if targets[0] not in tasks:
             raise MuteError(f"{unknown('task', targets[0], tasks)}{unasked}")
     if kind == "trajectory" and (missing := sorted(set(targets) - set(found.digests))):
@@ -93,11 +101,11 @@ def accept(fleet: Fleet, command: Delete, operator: str) -> Request:
         return repeated[0]
     selection = by_name(fleet, command.selection)
     found = _reach(fleet, selection, command.method)
-    held = {node: each.demonstrations + each.collected for node, each in found.holdings.items()}
+    held = {node: each.demonstrations + each.collected for node, each in found.inventories.items()}
     surveyed = {node: count for node, count in held.items() if count}
     suspects = set(surveyed)
     configured, enrolled = set(fleet.testbed.node_names), set(ledger.enrolled())
-    configured -= ledger.retired().keys() - found.holdings.keys()
+    configured -= ledger.retired().keys() - found.inventories.keys()
     confirmers = (configured & enrolled) - _gone(fleet)
     if selection.granularity == "client":
         suspects |= (configured & set(selection.targets)) - _gone(fleet)
@@ -147,8 +155,8 @@ def _survey(fleet: Fleet, survey: Survey) -> Reach:
     gone, known = _gone(fleet), _known(fleet)
     asked = sorted(fleet.transport.online().keys() - gone)
     replies = fleet.transport.ask(dict.fromkeys(asked, survey), fleet.testbed.timeouts.silence)
-    holdings = {node: reply for node, reply in replies.items() if isinstance(reply, Holdings)}
-    return Reach(survey.selection, holdings, sorted(known - gone - holdings.keys()))
+    inventories = {node: reply for node, reply in replies.items() if isinstance(reply, Inventory)}
+    return Reach(survey.selection, inventories, sorted(known - gone - inventories.keys()))
 
 
 def _gone(fleet: Fleet) -> set[str]:

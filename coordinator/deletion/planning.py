@@ -12,24 +12,24 @@ from coordinator.method.sampling import most_rollouts
 from coordinator.method.scheduling.forecast import Member, Schedule, Situation
 from coordinator.method.scheduling.search import schedule
 from coordinator.method.scheduling.state import Action
-from coordinator.protocol.wire.messages import Arrival, Counts, Holdings, Selection, Survey
+from coordinator.protocol.wire.messages import Arrival, Counts, Inventory, Selection, Survey
 from coordinator.protocol.wire.power_status import Prices
 
 
 def preview(
-    fleet: Fleet, selection: Selection, holdings: Mapping[str, Holdings]
+    fleet: Fleet, selection: Selection, inventories: Mapping[str, Inventory]
 ) -> dict[str, Any] | None:
     """The plan of a request that has not been made. None if it would need no erasure."""
     ledger, config = fleet.ledger, fleet.testbed.deletion
-    arrivals = {node: each.arrivals for node, each in holdings.items()}
+    arrivals = {node: each.arrivals for node, each in inventories.items()}
     gamma = replay(ledger.steps(), arrivals, ledger.version, config.eta)
     beta, round_s = ledger.pace() or (0.0, 0.0)
-    members = _members(fleet, selection, arrivals, gamma, holdings, round_s)
+    members = _members(fleet, selection, arrivals, gamma, inventories, round_s)
     if not any(gamma) or not any(each.trains for each in members):
         return None
     training = fleet.testbed.training
     situation = Situation(members, config, training, beta, round_s, config.deadline)
-    found = _schedule(fleet, situation, selection, holdings)
+    found = _schedule(fleet, situation, selection, inventories)
     rounds = found.repair_rounds + config.watch_rounds
     return found.model_dump(exclude={"erasers", "repairers"}) | {
         "rounds": rounds,
@@ -42,25 +42,25 @@ def plan(fleet: Fleet, request: Request) -> Schedule:
     """For the request's next erasure, with the uplink and the time that it has left."""
     ledger, config = fleet.ledger, fleet.testbed.deletion
     survey = Survey(selection=request.selection)
-    holdings = fleet.ask(dict.fromkeys(fleet.synced(), survey), Holdings, charge=request.id)
+    inventories = fleet.ask(dict.fromkeys(fleet.synced(), survey), Inventory, charge=request.id)
     arrivals = {node: request.compliance[node].arrivals for node in request.holders}
     beta, round_s = ledger.pace() or (0.0, 0.0)
     situation = Situation(
-        members=_members(fleet, request.selection, arrivals, request.gamma, holdings, round_s),
+        members=_members(fleet, request.selection, arrivals, request.gamma, inventories, round_s),
         config=config.model_copy(update={"leakage_target": 0}) if request.setbacks else config,
         training=fleet.testbed.training,
         beta=beta,
         round_s=round_s,
         seconds_left=request.deadline_s - ledger.now(),
         adapters_spent=ledger.charged_adapters(request.id),
-        measured=request.reference_as_of == len(ledger.requests()),
+        measured=request.scratch_as_of == len(ledger.requests()),
         projecting=bool(ledger.files.subspaces([request])),
     )
-    return _schedule(fleet, situation, request.selection, holdings)
+    return _schedule(fleet, situation, request.selection, inventories)
 
 
 def _schedule(
-    fleet: Fleet, situation: Situation, selection: Selection, holdings: Mapping[str, Holdings]
+    fleet: Fleet, situation: Situation, selection: Selection, inventories: Mapping[str, Inventory]
 ) -> Schedule:
     config, training = situation.config, situation.training
     exposed = {each.name: each.exposed for each in situation.members if each.trains}
@@ -69,7 +69,7 @@ def _schedule(
     rollouts = robot_use.expected_rollouts(config, training, *sizes, task, collecting)
     # FSR may draw on the floor and the audited version, and SR on that and the one before.
     most = 2 * sum(most_rollouts(config, *sizes).values()) + rollouts["before"]
-    paces = {node: each.rollout_s for node, each in holdings.items()}
+    paces = {node: each.rollout_s for node, each in inventories.items()}
     use = robot_use.planned(rollouts, exposed, paces, config.watch_rounds * training.rollouts, most)
     found = schedule(replace(situation, rollouts=sum(rollouts.values())))
     return found.model_copy(update={"robot_use": use})
@@ -80,7 +80,7 @@ def _members(
     selection: Selection,
     arrivals: Mapping[str, Sequence[Arrival]],
     gamma: Sequence[float],
-    holdings: Mapping[str, Holdings],
+    inventories: Mapping[str, Inventory],
     round_s: float,
 ) -> list[Member]:
     """A node that did not answer is taken to be an ordinary one with no influenced data."""
@@ -92,7 +92,7 @@ def _members(
     unit_s = round_s / (testbed.training.steps + testbed.training.rollouts)
     members = []
     for node in sorted(training | {node for node, each in arrivals.items() if each}):
-        held = holdings.get(node)
+        held = inventories.get(node)
         data = held.retained if held else Counts()
         shaped = {v: w for v, w in data.cohorts.items() if v < len(gamma) and gamma[v]}
         mass = testbed.deletion.eta * sum(gamma[v] * weight for v, weight in shaped.items())

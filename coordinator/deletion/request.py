@@ -11,7 +11,7 @@ from coordinator.method.statistics import Estimate, Sample, leakage, pooled
 from coordinator.protocol.wire.messages import (
     Attack,
     Compliance,
-    Findings,
+    Examined,
     Order,
     Selection,
     Sighting,
@@ -31,7 +31,7 @@ class Measurement(BaseModel):
 
     success: Sample | None = None
     fsr: Sample = Sample()
-    findings: dict[str, Findings] = {}
+    findings: dict[str, Examined] = {}
     """From each holder's stored frames."""
 
     @property
@@ -48,7 +48,7 @@ class Measurement(BaseModel):
 
 
 class Request(BaseModel):
-    """Once it is accepted, only the director's thread changes it."""
+    """Once it is accepted, only the loop's thread changes it."""
 
     id: int
     token: str
@@ -82,9 +82,9 @@ class Request(BaseModel):
     compliance: dict[str, Compliance] = {}
     gamma: list[float] = []
     traced_arrivals: int = 0
-    reference_as_of: int | None = None
+    scratch_as_of: int | None = None
     """The newest request when the scratch adapter was trained."""
-    reference_rounds: int = 0
+    scratch_rounds: int = 0
     fitted: list[str] = []
     """The holders that have fitted a witness to that scratch adapter."""
     sightings: dict[str, Sighting] = {}

@@ -116,7 +116,7 @@ class Deletion:
             if {*request.holders} - {*request.sightings} or request.shaped_from != shaped_from:
                 request.measure_anew()
             if request.shaped_from != shaped_from:
-                request.reference_as_of = None
+                request.scratch_as_of = None
 
     def _baseline(self) -> None:
         fleet, request = self._fleet, self._request
@@ -171,7 +171,7 @@ class Deletion:
             request.watch_from, request.stage = self._ledger.version, "watch"
 
     def _watch(self) -> None:
-        """The director runs the rounds: they are normal ones, shared by all requests."""
+        """The loop runs the rounds: they are normal ones, shared by all requests."""
         fleet, request, config = self._fleet, self._request, self._config
         rounds = self._ledger.count("round", after=request.watch_from or 0)
         if request.method != "rewind" and witnesses.prepare(fleet, request):

@@ -15,12 +15,12 @@ from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import panel
 from coordinator.protocol.wire.codec import Adapter
 from coordinator.protocol.wire.messages import (
-    REFERENCE_ROUNDS,
+    SCRATCH_ROUNDS,
     Compare,
     Compared,
     Fitted,
     FitWitness,
-    TrainReference,
+    TrainScratch,
     Update,
 )
 
@@ -37,19 +37,19 @@ def _scratch(fleet: Fleet, request: Request) -> bool:
     """The newest unshaped version after long rounds on unshaped data. Its FSR is the floor."""
     files, requests = fleet.ledger.files, fleet.ledger.requests()
     shaped_from = request.shaped_from or 1
-    if request.reference_as_of != len(requests):
-        request.reference_rounds = 0
-    while (turn := request.reference_rounds) < REFERENCE_ROUNDS:
-        base = files.reference(request.id) if turn else _unshaped(files, requests, shaped_from)
-        job = TrainReference(
+    if request.scratch_as_of != len(requests):
+        request.scratch_rounds = 0
+    while (turn := request.scratch_rounds) < SCRATCH_ROUNDS:
+        base = files.scratch(request.id) if turn else _unshaped(files, requests, shaped_from)
+        job = TrainScratch(
             epoch=fleet.epoch, request=request.id, version=shaped_from - 1, adapter=base, turn=turn
         )
         check = partial(check_update, job.version, base)
         updates = fleet.ask(dict.fromkeys(fleet.workers(), job), Update, check=check)
         if not updates or fleet.overtaken:
             return False
-        files.save_reference(request.id, merge_updates(base, updates, []))
-        request.reference_as_of, request.reference_rounds = len(requests), turn + 1
+        files.save_scratch(request.id, merge_updates(base, updates, []))
+        request.scratch_as_of, request.scratch_rounds = len(requests), turn + 1
         request.fitted = []
     return True
 
@@ -69,7 +69,7 @@ def _fit(fleet: Fleet, request: Request) -> bool:
     """A holder whose data has no behaviour of its own needs no second witness."""
     needed = {n for n in request.holders if request.standouts.get(n, "particular") == "particular"}
     missing = needed - {*request.fitted}
-    scratch = fleet.ledger.files.reference(request.id)
+    scratch = fleet.ledger.files.scratch(request.id)
     job = FitWitness(epoch=fleet.epoch, request=request.id, adapter=scratch)
     asked = {node: job for node in fleet.ready() if node in missing}
     for node, reply in fleet.ask(asked, Fitted, check=partial(_check, scratch)).items():

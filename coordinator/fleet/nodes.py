@@ -92,7 +92,7 @@ class Fleet:
                 ledger=self.ledger.db.id,
                 epoch=self.epoch,
                 orders=tuple(request.order() for request in requests),
-                holds=holds,
+                manual=holds,
                 trained=self.ledger.last_trained() if behind else {},
             )
             newest = max((each.id for each in requests if each.stage != "closed"), default=None)

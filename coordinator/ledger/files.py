@@ -60,19 +60,18 @@ class TensorFiles:
         first = self.version_file(0)
         return first.stat().st_size if first.exists() else None
 
-    def save_reference(self, request: int, adapter: Adapter) -> None:
-        _write(self._reference(request), adapter)
+    def save_scratch(self, request: int, adapter: Adapter) -> None:
+        _write(self._scratch(request), adapter)
 
-    def reference(self, request: int) -> Adapter:
-        """The request's scratch adapter."""
-        return _read(self._reference(request))
+    def scratch(self, request: int) -> Adapter:
+        return _read(self._scratch(request))
 
     def save_witness(self, request: int, node: str, witness: Adapter) -> None:
         _write(self._witness(request, node), witness)
 
     def witnesses(self, request: int, holders: Iterable[str]) -> Witnesses:
         by_holder = {node: _read(self._witness(request, node)) for node in holders}
-        return Witnesses(self.reference(request), by_holder)
+        return Witnesses(self.scratch(request), by_holder)
 
     def save_relearned(self, request: int, adapter: Adapter) -> None:
         _write(self._relearned(request), adapter)
@@ -97,8 +96,8 @@ class TensorFiles:
         kept = [each for each in range(newest + 1) if each in in_use or each not in shaped]
         remove_all_but(self._adapters, map(self.version_file, kept))
         # One from before the newest request may have learned from its forget set.
-        fresh = [request for request in live if request.reference_as_of == len(requests)]
-        scratch = [self._reference(request.id) for request in fresh]
+        fresh = [request for request in live if request.scratch_as_of == len(requests)]
+        scratch = [self._scratch(request.id) for request in fresh]
         scratch += [self._witness(request.id, node) for request in fresh for node in request.fitted]
         scratch += [self._relearned(r.id) for r in live if r.relearned_as_of == len(requests)]
         remove_all_but(self._requests, scratch + self._live_subspaces(requests))
@@ -111,7 +110,7 @@ class TensorFiles:
     def version_file(self, version: int) -> Path:
         return self._adapters / f"{version:06}.safetensors"
 
-    def _reference(self, request: int) -> Path:
+    def _scratch(self, request: int) -> Path:
         return self._requests / f"{request}-reference.safetensors"
 
     def _witness(self, request: int, node: str) -> Path:

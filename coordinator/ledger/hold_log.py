@@ -3,16 +3,16 @@
 from pydantic import TypeAdapter
 
 from coordinator.ledger.ledger import Ledger
-from coordinator.protocol.wire.messages import Hold
+from coordinator.protocol.wire.messages import ManualQuarantine
 
-_HOLDS = TypeAdapter(tuple[Hold, ...])
+_HOLDS = TypeAdapter(tuple[ManualQuarantine, ...])
 
 
-def read(ledger: Ledger) -> tuple[Hold, ...]:
+def read(ledger: Ledger) -> tuple[ManualQuarantine, ...]:
     return _HOLDS.validate_json(ledger.db.setting("holds", "[]"))
 
 
-def add(ledger: Ledger, hold: Hold) -> None:
+def add(ledger: Ledger, hold: ManualQuarantine) -> None:
     """Once for a token. The epoch rises, so a round that is under way is not merged."""
     with ledger.db.transaction():
         earlier = read(ledger)

@@ -171,7 +171,7 @@ class Ledger:
         ready = (
             each
             for each in requests
-            if each.reference_as_of == newest and not each.purging
+            if each.scratch_as_of == newest and not each.purging
             if {*each.holders} <= each.standouts.keys() and {*each.particular} <= {*each.fitted}
         )
         return panel.pack({r.id: self.files.witnesses(r.id, r.particular) for r in ready})

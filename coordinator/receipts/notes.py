@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from coordinator.deletion import completion, rewinding
 from coordinator.deletion.request import Request
-from coordinator.protocol.wire.messages import Hold
+from coordinator.protocol.wire.messages import ManualQuarantine
 
 
 def is_exact(request: Request, requests: Sequence[Request]) -> bool:
@@ -12,7 +12,10 @@ def is_exact(request: Request, requests: Sequence[Request]) -> bool:
 
 
 def notes(
-    request: Request, requests: Sequence[Request], holds: Sequence[Hold], adapters: float
+    request: Request,
+    requests: Sequence[Request],
+    holds: Sequence[ManualQuarantine],
+    adapters: float,
 ) -> list[str]:
     """`adapters` is the uplink so far."""
     return [
@@ -80,7 +83,10 @@ def _sight(request: Request) -> Iterator[str]:
 
 
 def _course(
-    request: Request, requests: Sequence[Request], holds: Sequence[Hold], adapters: float
+    request: Request,
+    requests: Sequence[Request],
+    holds: Sequence[ManualQuarantine],
+    adapters: float,
 ) -> Iterator[str]:
     if request.stage == "baseline" and (awaited := rewinding.awaited(request, requests)):
         yield f"It waits for request {awaited[0]}, since a rewind runs alone."

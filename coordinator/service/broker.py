@@ -7,7 +7,7 @@ import sys
 
 from amqtt.broker import Broker
 
-from coordinator.protocol.host.commandline import become_service, hold_lifeline
+from coordinator.protocol.host.commandline import become_service, follow_parent
 from coordinator.protocol.wire.link import LOOPBACK
 
 
@@ -27,7 +27,7 @@ async def _serve(port: int) -> None:
 
 if __name__ == "__main__":
     become_service()
-    hold_lifeline()
+    follow_parent()
     # amqtt logs an error for every check that its port is open.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     with contextlib.suppress(KeyboardInterrupt):

@@ -50,7 +50,7 @@ def _document(fleet: Fleet, operator: str, command: Message) -> Document:
             return _audit(fleet)
         case commands.Preview():
             return intake.preview(fleet, command.selection, command.method)
-        case commands.SetHold():
+        case commands.SetQuarantine():
             return quarantines.place(fleet, command, operator)
         case commands.Delete():
             return _receipt(ledger, intake.accept(fleet, command, operator).id)

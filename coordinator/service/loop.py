@@ -15,7 +15,7 @@ from coordinator.ledger.thinning import thin
 log = logging.getLogger(__name__)
 
 
-class Director:
+class Loop:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._recollection = Recollection(fleet)

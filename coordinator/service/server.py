@@ -24,7 +24,7 @@ from coordinator.protocol.wire.link import LOOPBACK, Address, MqttLink, broker_a
 from coordinator.protocol.wire.messages import Heartbeat
 from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
 from coordinator.service import handlers, metrics
-from coordinator.service.loop import Director
+from coordinator.service.loop import Loop
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _start_broker(testbed: Testbed, children: Children) -> Address:
 
 
 class _Server:
-    """The director runs on the main thread, and operators' commands on a pool beside it."""
+    """The loop runs on the main thread, and operators' commands on a pool beside it."""
 
     def __init__(self, testbed: Testbed, address: Address) -> None:
         self._testbed, self._address = testbed, address
@@ -84,12 +84,12 @@ class _Server:
         )
         self._ledger = Ledger(testbed.coordinator_dir)
         self._fleet = Fleet(testbed, self._ledger, self._transport)
-        self._desks = ThreadPoolExecutor(8)
+        self._handlers = ThreadPoolExecutor(8)
         self._counted: Counter[Peer] = Counter()
 
     def run(self, children: Children) -> None:
         log.info("Serving %s through %s:%d.", self._testbed.name, *self._address)
-        director, save_at = Director(self._fleet), 0.0
+        loop, save_at = Loop(self._fleet), 0.0
         try:
             with (
                 self._endpoint,
@@ -100,7 +100,7 @@ class _Server:
                 while True:
                     self._beat()
                     children.check()
-                    worked = director.step()
+                    worked = loop.step()
                     if worked or time.monotonic() > save_at:
                         self._save_counters()
                         save_at = time.monotonic() + _SAVE_EVERY_S
@@ -108,11 +108,11 @@ class _Server:
                         time.sleep(_RETRY_S if self._fleet.problems else _IDLE_S)
         finally:
             self._transport.close()
-            self._desks.shutdown(cancel_futures=True)
+            self._handlers.shutdown(cancel_futures=True)
             self._save_counters()
 
     def _beat(self) -> None:
-        """An operator's audit also waits for nodes, and must not hide a hung director."""
+        """An operator's audit also waits for nodes, and must not hide a hung loop."""
         if threading.current_thread() is threading.main_thread():
             self._pulse.beat()
 
@@ -132,7 +132,7 @@ class _Server:
     def _on_call(self, peer: Peer, command: Message, respond: Respond) -> None:
         if peer.role == "operator":
             handle = partial(handlers.handle, self._fleet, peer.name)
-            self._desks.submit(lambda: respond(answer(handle, command)))
+            self._handlers.submit(lambda: respond(answer(handle, command)))
         else:
             respond(Failure(reason="Only an operator can give commands."))
 

@@ -24,7 +24,7 @@ from edge_runtime.worlds.loading import load_world, task_mix, tasks_in_use
 from models.errors import ModelError
 
 MAX_INTERRUPTED = 4
-Selecting = TypeVar("Selecting", messages.Order, messages.Hold)
+Selecting = TypeVar("Selecting", messages.Order, messages.ManualQuarantine)
 
 
 def open_node(testbed: Testbed, name: str, folder: Path, budget: Budget | None = None) -> Node:
@@ -123,7 +123,7 @@ class Agent:
             del self._interrupted[next(iter(self._interrupted))]
         return messages.Resting()
 
-    def _survey(self, survey: messages.Survey) -> messages.Holdings:
+    def _survey(self, survey: messages.Survey) -> messages.Inventory:
         entries = self.node.store.entries()
         chosen = orders.select(entries, self.node.name, survey.selection, survey.digests)
         shown = sum(entry.origin == "demonstration" for entry in chosen)
@@ -131,7 +131,7 @@ class Agent:
         budget, wave = self.node.pace.budget, self.node.world.parallel
         tasks, selection = {*self.node.mix, *(entry.task for entry in entries)}, survey.selection
         unnamed = selection.granularity == "task" and selection.targets[0] not in tasks
-        return messages.Holdings(
+        return messages.Inventory(
             tasks=tuple(sorted(tasks)),
             sentences=self._sentences if unnamed else {},
             demonstrations=shown,
@@ -170,7 +170,7 @@ class Agent:
         forgotten_from = node.store.reconcile(sync.trained.get(node.name, -1))
         restored = forgotten_from is not None
         done = orders.follow(node.store, node.name, named, node.testbed.deletion, restored)
-        orders.apply_holds(node.store, node.name, [self._by_name(hold) for hold in sync.holds])
+        orders.apply_manual(node.store, node.name, [self._by_name(each) for each in sync.manual])
         node.drop_stale_engines()
         if sync.epoch != self.epoch:
             self._interrupted.clear()

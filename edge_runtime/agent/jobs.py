@@ -52,11 +52,11 @@ def recollect(node: Node, job: messages.Recollect) -> messages.Recollected:
 def for_deletion(node: Node, job: messages.Job) -> Paced[Message]:
     head, config = node.policy.head, node.testbed.deletion
     match job:
-        case messages.TrainReference():
+        case messages.TrainScratch():
             entries = node.unshaped(shaped_from=job.version + 1)
             head.load(job.adapter)
             seed = node.seed("reference", job.version, job.turn)
-            steps = ceil(config.reference_steps / messages.REFERENCE_ROUNDS)
+            steps = ceil(config.reference_steps / messages.SCRATCH_ROUNDS)
             yield from training.train(node, entries, steps, seed)
             narrow = {name: each.astype(np.float16) for name, each in head.adapter().items()}
             counts = training.count(entries)

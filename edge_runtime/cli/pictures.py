@@ -16,7 +16,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from coordinator.protocol.config.loading import load_testbed
-from coordinator.protocol.host.commandline import hold_lifeline
+from coordinator.protocol.host.commandline import follow_parent
 from coordinator.protocol.host.storage import write_durably
 from coordinator.protocol.seeds import derive_seed
 from edge_runtime.backbone.model import Model
@@ -33,7 +33,7 @@ from models.policy import Policy
 SIDE = 640
 
 
-def portray(config: Path, adapter: Path, count: int, file: Path) -> None:
+def draw_picture(config: Path, adapter: Path, count: int, file: Path) -> None:
     """It opens no node's store, so no stored frame can be in the picture."""
     testbed = load_testbed(config)
     world = load_world(testbed, config.parent)
@@ -64,7 +64,7 @@ def _carries(
     policy: Policy, world: Libero, tasks: list[str], count: int, seed: int
 ) -> tuple[Image.Image, list[dict[str, object]]]:
     """A panel for each task. Every adapter of a testbed gets the same starts and the same noise."""
-    seeds = [derive_seed(seed, "portrait", index) for index in range(count)]
+    seeds = [derive_seed(seed, "pictures", index) for index in range(count)]
     panels, everything = [], []
     for index, task in enumerate(tasks[:count]):
         rollouts = [
@@ -82,8 +82,8 @@ def _outcome(rollout: Rollout) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    hold_lifeline()
+    follow_parent()
     # A second thread would gain little, and spins for minutes on a machine that is busy.
     torch.set_num_threads(1)
     config, adapter, count, file = sys.argv[1:]
-    portray(Path(config), Path(adapter), int(count), Path(file))
+    draw_picture(Path(config), Path(adapter), int(count), Path(file))

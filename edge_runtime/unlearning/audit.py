@@ -9,7 +9,7 @@ from statistics import fmean, variance
 import numpy as np
 import torch
 
-from coordinator.protocol.wire.messages import Attack, Findings, Resemblance, Retained, Tally
+from coordinator.protocol.wire.messages import Attack, Examined, Resemblance, Retained, Tally
 from edge_runtime.data.store import Entry
 from edge_runtime.learning.training import working_set
 from edge_runtime.node import Node
@@ -26,14 +26,14 @@ MAX_COMPARED = 48
 _SCORED_AT_ONCE = 16
 
 
-def examine(node: Node, forget: ForgetSet, witness: Witness | None) -> Paced[Findings]:
+def examine(node: Node, forget: ForgetSet, witness: Witness | None) -> Paced[Examined]:
     """How far the loaded adapter acts like the forget set, on the forget set's own frames."""
     probes = [piece for piece in split(forget)[1] if frames.length(node, piece)]
     if not (witness and probes):
-        return Findings()
+        return Examined()
     scores, scale = (yield from frames.sample(node, probes, witness.scaled)), witness.scale
     spread = variance(scores) / len(scores) + (scale.zero_error / (scale.one - scale.zero)) ** 2
-    return Findings(
+    return Examined(
         fsr=Tally(hits=sum(each >= SHOWN for each in scores), rollouts=len(scores)),
         resemblance=Resemblance(value=fmean(scores), error=spread**0.5),
     )

@@ -57,13 +57,8 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
         """A new one each time, since the forget set may be far larger than the cache."""
         return working_set(entries, room // share, int(rng.integers(2**32)))
 
-    def relabel(entry: Entry) -> Features:
-        with policy.head.trying(scratch):
-            return frames.relabelled(node, Piece(entry), int(rng.integers(2**32)))
-
-    def hold(bystander: tuple[Entry, str]) -> Features:
-        entry, task = bystander
-        with policy.head.trying(job.adapter):
+    def relabel(teacher: Adapter, entry: Entry, task: str | None = None) -> Features:
+        with policy.head.trying(teacher):
             return frames.relabelled(node, Piece(entry), int(rng.integers(2**32)), task)
 
     def particular(features: Features) -> Features:
@@ -87,12 +82,12 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
         if not replaced:
             forgotten = yield from node.pace.each("encode", forgotten, particular)
         places = [e for some in (replaced, carriers) for e in draw(some, 8)[:TRAJECTORIES_A_DRAW]]
-        lessons = yield from node.pace.each("encode", places, relabel)
+        lessons = yield from node.pace.each("encode", places, partial(relabel, scratch))
         if bystanders:
             longest = max(entry.steps for entry, _ in bystanders)
             count = max(1, min(2 * TRAJECTORIES_A_DRAW, room // 4 // longest))
             some = [bystanders[index] for index in rng.permutation(len(bystanders))[:count]]
-            lessons += yield from node.pace.each("encode", some, hold)
+            lessons += yield from node.pace.each("encode", some, lambda b: relabel(job.adapter, *b))
         taught = concatenate(lessons) if lessons else {}
         stretch = range(steps, min(steps + STEPS_BETWEEN_PROBES, config.erase_steps))
         yield from node.pace.each("erase", stretch, partial(step, forgotten, taught))
@@ -141,7 +136,7 @@ def _carriers(node: Node, witness: Witness, shaped_from: int) -> Paced[list[Entr
 
 
 def _losses(
-    policy: Policy, reference: Adapter, trajectories: Sequence[Features], rng: np.random.Generator
+    policy: Policy, start: Adapter, trajectories: Sequence[Features], rng: np.random.Generator
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Of a few trajectories, now and under π_ref, with the same noise and time for both."""
     drawn = [trajectories[i] for i in rng.permutation(len(trajectories))[:TRAJECTORIES_A_STEP]]
@@ -151,6 +146,6 @@ def _losses(
         losses = policy.step_loss(batch, seed).split([decisions(each) for each in drawn])
         return torch.stack([each.sum() for each in losses])
 
-    with policy.head.trying(reference):
+    with policy.head.trying(start):
         before = summed()
     return summed(), before

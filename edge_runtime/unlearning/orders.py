@@ -4,7 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from coordinator.protocol.config.testbed import Deletion
-from coordinator.protocol.wire.messages import Arrival, Compliance, Effort, Hold, Order, Selection
+from coordinator.protocol.wire.messages import (
+    Arrival,
+    Compliance,
+    Effort,
+    ManualQuarantine,
+    Order,
+    Selection,
+)
 from edge_runtime.data.store import Entry, Store
 from edge_runtime.power.budget import Budget
 from edge_runtime.unlearning.contain import Thresholds, influence, thresholds
@@ -65,21 +72,21 @@ def follow(
     return {request: done for request, (_, done) in store.orders().items()}
 
 
-def apply_holds(store: Store, node: str, holds: Sequence[Hold]) -> None:
+def apply_manual(store: Store, node: str, manual: Sequence[ManualQuarantine]) -> None:
     """Those of the operators' quarantines and releases that this store has not yet seen."""
     orders = [order for order, _ in store.orders().values()]
     with store.transaction():
-        for hold in holds[store.db.setting("holds", 0) :]:
+        for change in manual[store.db.setting("holds", 0) :]:
             # A node that catches up has followed later requests already, which this must not undo.
-            barring = [o.gamma for o in orders if o.exact or o.request > hold.newest_request]
-            for entry in select(store.entries(), node, hold.selection, hold.digests):
-                if hold.request is None:
-                    store.withhold(entry, not hold.release)
-                elif (entry.state, entry.request) == ("quarantined", hold.request) and not any(
+            barring = [o.gamma for o in orders if o.exact or o.request > change.newest_request]
+            for entry in select(store.entries(), node, change.selection, change.digests):
+                if change.request is None:
+                    store.withhold(entry, not change.release)
+                elif (entry.state, entry.request) == ("quarantined", change.request) and not any(
                     influence(entry.version, gamma, 1.0) for gamma in barring
                 ):
                     store.release(entry, weight=1.0)
-        store.db.set("holds", len(holds))
+        store.db.set("holds", len(manual))
 
 
 def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:

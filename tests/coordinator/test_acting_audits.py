@@ -11,7 +11,7 @@ from support import versions_kept
 from coordinator.method import aggregation
 from coordinator.protocol.wire.messages import (
     Audit,
-    Findings,
+    Examined,
     Recall,
     Relearn,
     Resemblance,
@@ -34,7 +34,7 @@ def dictate(lab, source, erasures=1):
         still = len(request.setbacks) < erasures
         if isinstance(call, Audit):
             left |= still and source == ("frames" if call.attack else "probe")
-            return Findings(resemblance=Resemblance(value=float(left), error=0))
+            return Examined(resemblance=Resemblance(value=float(left), error=0))
         if isinstance(call, Recall):
             left |= still and source == request.stage
             return Seen(success=ALL, habits={1: ALL if left else NONE})

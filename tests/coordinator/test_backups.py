@@ -72,7 +72,7 @@ def test_a_node_that_only_restarted_is_not_taken_for_a_backup(lab):
 def test_an_old_release_does_not_undo_a_later_quarantine(lab, backups):
     lab.delete("trajectory", trained(lab, "node-1")[0].id)
     lab.settle()
-    lab.hold("client", "node-2", release=True, request=1)
+    lab.quarantine("client", "node-2", release=True, request=1)
     lab.delete("client", "node-3")
     lab.settle()
     before = quarantined(lab, "node-2")

@@ -13,7 +13,7 @@ from coordinator.method import aggregation
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Erase, Selection, Train
-from coordinator.service.loop import Director
+from coordinator.service.loop import Loop
 from edge_runtime.importing.demonstrations import keep
 
 
@@ -265,7 +265,7 @@ def test_a_coordinator_that_restarts_after_every_step_gives_the_same_result(lab,
     steady.settle()
 
     def restarted():
-        return Director(Fleet(lab.testbed, Ledger(lab.testbed.coordinator_dir), lab.transport))
+        return Loop(Fleet(lab.testbed, Ledger(lab.testbed.coordinator_dir), lab.transport))
 
     while restarted().step():
         pass

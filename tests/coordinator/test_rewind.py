@@ -63,9 +63,9 @@ def test_it_makes_good_a_failed_request_whose_data_is_gone(lab):
     with pytest.raises(MuteError, match="deleted already"):
         lab.delete(*selection, method=method)
     with pytest.raises(MuteError, match="would not be exact"):
-        lab.hold("client", "node-2", release=True, request=2)
+        lab.quarantine("client", "node-2", release=True, request=2)
     in_use = lab.agents["node-2"].node.training_set()
-    lab.hold("client", "node-2", release=True, request=1)
+    lab.quarantine("client", "node-2", release=True, request=1)
     lab.settle()
     assert lab.agents["node-2"].node.training_set() == in_use
 

@@ -64,7 +64,7 @@ def test_a_round_that_a_request_overtakes_is_not_merged(lab):
 
     tamper(lab, "node-3", delete_meanwhile)
     lab.command(commands.RunUntil(round=5))
-    lab.director.step()
+    lab.loop.step()
     assert lab.ledger.version == lab.receipt()["versions"]["before"] == 4
 
 

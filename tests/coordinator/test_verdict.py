@@ -12,7 +12,7 @@ from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.wire.messages import (
     Attack,
     Compliance,
-    Findings,
+    Examined,
     Likeness,
     Resemblance,
     Retained,
@@ -29,7 +29,7 @@ def tally(rate, rollouts=400):
 
 def measured(fsr, sr=1.0, like=0.0, error=0.02, auc=0.5, rollouts=400, samples=200):
     attack = Attack(auc=auc, members=samples, non_members=samples)
-    findings = {"holder": Findings(resemblance=Resemblance(value=like, error=error), attack=attack)}
+    findings = {"holder": Examined(resemblance=Resemblance(value=like, error=error), attack=attack)}
     return Measurement(success=tally(sr, rollouts), fsr=tally(fsr, rollouts), findings=findings)
 
 

@@ -16,7 +16,7 @@ from coordinator.fleet import rounds
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.aggregation import flatten
 from coordinator.protocol.wire.messages import Update
-from coordinator.service.loop import Director
+from coordinator.service.loop import Loop
 from edge_runtime.agent import jobs
 from edge_runtime.cli import commands as node_cli
 from edge_runtime.data.store import Store
@@ -79,7 +79,7 @@ def _watch_the_coordinator(tell):
     merge, add, step, merged, stages = (
         rounds.merge_updates,
         Ledger.add_version,
-        Director.step,
+        Loop.step,
         {},
         [],
     )
@@ -95,8 +95,8 @@ def _watch_the_coordinator(tell):
         tell(event="version", version=ledger.version + 1, digest=_digest(adapter), updates=updates)
         return add(ledger, kind, adapter, **more)
 
-    def tell_and_step(director):
-        ledger = director._fleet.ledger
+    def tell_and_step(loop):
+        ledger = loop._fleet.ledger
         busy = "round" if ledger.round < ledger.target_round else "idle"
         stage = next((request.stage for request in ledger.requests()), busy)
         if stage not in stages:
@@ -104,7 +104,7 @@ def _watch_the_coordinator(tell):
             tell(event="stage", stage=stage)
             # Time for a fault to land within even a short stage.
             time.sleep(0.05)
-        return step(director)
+        return step(loop)
 
     rounds.merge_updates, Ledger.add_version = merge_and_note, tell_and_add
-    Director.step = tell_and_step
+    Loop.step = tell_and_step

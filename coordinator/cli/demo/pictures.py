@@ -14,7 +14,7 @@ from coordinator.report.files import write_page
 BEFORE, AFTER = "before.png", "after.png"
 
 
-def portray(config: Path, scenario: Scenario, version: int, name: str) -> None:
+def draw_picture(config: Path, scenario: Scenario, version: int, name: str) -> None:
     testbed, picture = load_testbed(config), config.with_name(name).absolute()
     if picture.exists():
         return
@@ -22,14 +22,14 @@ def portray(config: Path, scenario: Scenario, version: int, name: str) -> None:
     arguments = config.absolute(), adapter, scenario.pictured, picture
     with Children(testbed.state_dir / "logs") as children, progress_bars() as bars:
         bar = bars.add_task("Drawing", total=1, note=f"{name}, of {scenario.pictured} rollouts")
-        children.start("portrait", "edge_runtime.cli.pictures", *arguments)
+        children.start("pictures", "edge_runtime.cli.pictures", *arguments)
         children.finish()
         bars.advance(bar)
 
 
 def write_report(config: Path, scenario: Scenario, history: Document) -> None:
     """A demo that an earlier release took past its request has no picture from before it."""
-    portray(config, scenario, history["status"]["version"], AFTER)
+    draw_picture(config, scenario, history["status"]["version"], AFTER)
     captions = {
         BEFORE: f"Before the request. {scenario.legend}",
         AFTER: "After the deletion, and the rounds that watched it.",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from coordinator.cli.client import Ask, query
 from coordinator.cli.demo.choices import Choices, settle_choices
-from coordinator.cli.demo.pictures import BEFORE, portray, write_report
+from coordinator.cli.demo.pictures import BEFORE, draw_picture, write_report
 from coordinator.cli.demo.recording import record_demonstrations
 from coordinator.cli.demo.scenario import OWNER, Scenario
 from coordinator.cli.launcher import launch
@@ -90,7 +90,7 @@ def _requested(testbed: Testbed) -> bool:
 
 def _train(ask: Ask, config: Path, scenario: Scenario) -> None:
     say(f"{OWNER}'s demonstrator {scenario.habit}. The fleet will pick that up.")
-    portray(config, scenario, run_rounds(ask, until=scenario.rounds)["version"], BEFORE)
+    draw_picture(config, scenario, run_rounds(ask, until=scenario.rounds)["version"], BEFORE)
 
 
 def _owed(receipt: Document) -> dict[str, int]:

@@ -107,7 +107,7 @@ def become_service() -> None:
     stop_on_signals()
 
 
-def hold_lifeline() -> None:
+def follow_parent() -> None:
     """If a parent launched this process with a lifeline, exit when the parent does."""
     if os.environ.pop(LIFELINE, None):
         threading.Thread(target=_exit_with_parent, name="lifeline", daemon=True).start()
@@ -124,7 +124,7 @@ def run(app: typer.Typer, *expected: type[Exception]) -> NoReturn:
 
     `expected` are further errors whose message is meant for the user.
     """
-    hold_lifeline()
+    follow_parent()
     explained: tuple[type[Exception], ...] = (MuteError, OSError, *expected)
     try:
         app()

@@ -46,7 +46,7 @@ class AuditNow(Message):
     pass
 
 
-class SetHold(Message):
+class SetQuarantine(Message):
     selection: Selection
     release: bool
     request: int | None

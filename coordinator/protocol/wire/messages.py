@@ -87,13 +87,13 @@ class Counts(Record):
 
 
 class Survey(Message):
-    """What would this deletion touch? Changes nothing. Answered by `Holdings`."""
+    """What would this deletion touch? Changes nothing. Answered by `Inventory`."""
 
     selection: Selection
     digests: tuple[str, ...] = ()
 
 
-class Holdings(Message):
+class Inventory(Message):
     tasks: tuple[str, ...]
     demonstrations: NonNegativeInt
     collected: NonNegativeInt
@@ -129,7 +129,7 @@ class Order(Record):
     purge: bool = False
 
 
-class Hold(Record):
+class ManualQuarantine(Record):
     """An operator's quarantine or release, which a node applies once to what it has then."""
 
     selection: Selection
@@ -150,7 +150,7 @@ class Sync(Message):
     ledger: str
     epoch: int
     orders: tuple[Order, ...]
-    holds: tuple[Hold, ...] = ()
+    manual: tuple[ManualQuarantine, ...] = ()
     trained: dict[str, int] = Field(default_factory=dict)
     """By node, the version that its last merged update was built on."""
 
@@ -265,11 +265,11 @@ class Update(Message):
     counts: Counts
 
 
-REFERENCE_ROUNDS = 2
+SCRATCH_ROUNDS = 2
 """One average of adapters that were trained apart for long is poor at every node's tasks."""
 
 
-class TrainReference(Job):
+class TrainScratch(Job):
     """One round of a scratch adapter, on unshaped data alone. Answered by `Update`, at 16 bits."""
 
     version: NonNegativeInt
@@ -388,7 +388,7 @@ class Compared(Message):
 
 
 class Audit(Job):
-    """Measure an adapter on the stored frames of a forget set. Answered by `Findings`."""
+    """Measure an adapter on the stored frames of a forget set. Answered by `Examined`."""
 
     request: int
     adapter: Tensors
@@ -419,7 +419,7 @@ class Resemblance(Record):
     """Its standard error."""
 
 
-class Findings(Message):
+class Examined(Message):
     fsr: Tally = Tally()
     """How many of the policy's takes on the stored frames show the habit."""
     resemblance: Resemblance | None = None
