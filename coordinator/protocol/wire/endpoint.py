@@ -243,7 +243,7 @@ class Endpoint:
 
     def _respond(self, incoming: _Incoming, peer: Peer, asked: Frame, reply: Message) -> None:
         try:
-            data = _bounded(reply, for_any_release=asked.message_crc is None)
+            data = _bounded(reply)
         except MuteError as error:
             data = _bounded(Failure(reason=str(error)))
         sender = Sender(asked.call, "reply", data, self._fast.get(peer, False))
@@ -266,11 +266,11 @@ def answer(handle: Callable[[Message], Message], call: Message) -> Message:
         return Failure(reason=f"{type(call).__name__} raised {type(error).__name__}; see its log.")
 
 
-def _bounded(message: Message, for_any_release: bool = True) -> Parcel:
+def _bounded(message: Message) -> Parcel:
     data = encode(message)
     if len(data) > MAX_MESSAGE_BYTES:
         raise MuteError(f"A message of {len(data) >> 20} MiB is over the limit of 256 MiB.")
-    return Parcel(data, for_any_release)
+    return Parcel(data)
 
 
 def _read(chunks: list[memoryview]) -> Message:

@@ -3,9 +3,8 @@
 Nothing here does I/O or reads a clock.
 """
 
-import hashlib
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import Literal, Protocol
 
@@ -26,7 +25,7 @@ FIRST_RETRY_S, LAST_RETRY_S = 1.0, 8.0
 
 
 class Frame(Record):
-    """The header of one MQTT message of a call. Earlier releases lack the last two fields."""
+    """The header of one MQTT message of a call."""
 
     v: Literal[1] = 1
     call: str = Field(max_length=64)
@@ -38,9 +37,7 @@ class Frame(Record):
     digest: str = ""
     """Tells a message from the one that a restarted sender has in its place."""
     crc: int = 0
-    message_crc: int | None = None
-    bundles: bool = False
-    """In an ack: whether the receiver takes them."""
+    message_crc: int = 0
 
     def pack(self, chunks: bytes | memoryview = b"") -> bytes:
         return self.model_dump_json().encode() + b"\n" + chunks
@@ -55,17 +52,11 @@ def unpack(payload: bytes) -> tuple[Frame, memoryview]:
     return frame, chunks
 
 
-def _digest(chunks: Sequence[bytes | memoryview]) -> str:
-    return hashlib.sha256(b"".join(chunks)).hexdigest()[:32]
-
-
 class Parcel:
-    """A message with its checksums, which are worked out once however many it goes to."""
+    """A message with its checksum, which is worked out once however many it goes to."""
 
-    def __init__(self, data: bytes, for_any_release: bool = True) -> None:
-        """Earlier releases check the digest, which takes ten times as long as `message_crc`."""
-        self.data, self.crc = memoryview(data), crc32(data)
-        self.digest = _digest([data]) if for_any_release else uuid.uuid4().hex
+    def __init__(self, data: bytes) -> None:
+        self.data, self.crc, self.digest = memoryview(data), crc32(data), uuid.uuid4().hex
 
 
 class Sender:
@@ -107,7 +98,7 @@ class Sender:
         self._acked = max(self._acked, have)
         self._sent = max(self._sent, self._acked)
         if (began_at := self._began_at) is not None and self._total > 1:
-            self.fast = ack.bundles and self._acked >= (now - began_at) * FAST_CHUNKS_A_SECOND
+            self.fast = self._acked >= (now - began_at) * FAST_CHUNKS_A_SECOND
 
     def due(self, now: float) -> list[bytes]:
         """The payloads to publish now. Probes go on after delivery, to notice a restart."""
@@ -172,10 +163,10 @@ class Receiver:
             return None
         whole, self._chunks = [self._chunks[index] for index in range(self.have)], {}
         crc = reduce(lambda so_far, chunk: crc32(chunk, so_far), whole, 0)
-        self.finished = crc == frame.message_crc or _digest(whole) == self._digest
+        self.finished = crc == frame.message_crc
         if not self.finished:
             self._digest, self.have = None, 0
         return whole if self.finished else None
 
     def ack(self, frame: Frame) -> Frame:
-        return Frame(call=frame.call, leg=frame.leg, kind="ack", index=self.have, bundles=True)
+        return Frame(call=frame.call, leg=frame.leg, kind="ack", index=self.have)

@@ -1,7 +1,4 @@
-import hashlib
-import json
 import random
-import zlib
 
 import pytest
 from hypothesis import given
@@ -12,7 +9,6 @@ from coordinator.protocol.wire.transfer import (
     BUNDLE,
     CHUNK_BYTES,
     WINDOW,
-    Frame,
     Parcel,
     Receiver,
     Sender,
@@ -33,7 +29,7 @@ def deliver(receiver, payload):
     return None if whole is None else b"".join(whole), receiver.ack(frame)
 
 
-def transfer(sender, seconds_a_chunk, passes=lambda payload: True, as_sent=lambda ack: ack):
+def transfer(sender, seconds_a_chunk, passes=lambda payload: True):
     """How many chunks each payload had that got through."""
     receiver, now, sizes = Receiver(), 0.0, []
     while not sender.delivered:
@@ -41,7 +37,7 @@ def transfer(sender, seconds_a_chunk, passes=lambda payload: True, as_sent=lambd
         for payload in filter(passes, sender.due(now)):
             sizes.append(round(len(payload) / CHUNK_BYTES))
             now += sizes[-1] * seconds_a_chunk
-            sender.on_ack(as_sent(deliver(receiver, payload)[1]), now)
+            sender.on_ack(deliver(receiver, payload)[1], now)
     assert receiver.finished
     return [size for size in sizes if size]
 
@@ -52,7 +48,7 @@ def test_a_message_arrives_whole_and_once_through_loss_repeats_and_reordering(
 ):
     rng = random.Random(seed)
     data, arrived, receiver = LONG[:size], [], Receiver()
-    sender, out, back = Sender("id", "call", Parcel(data, for_any_release=False), fast), [], []
+    sender, out, back = Sender("id", "call", Parcel(data), fast), [], []
 
     def pipe(waiting):
         rng.shuffle(waiting)
@@ -94,23 +90,6 @@ def test_chunks_are_bundled_on_a_fast_link_alone():
 def test_a_broker_that_drops_bundles_still_carries_the_message():
     small = transfer(sending(LONG, fast=True), 0.001, lambda each: len(each) < 2 * CHUNK_BYTES)
     assert small == [1] * 20
-
-
-def test_an_earlier_release_gets_single_chunks_with_the_checksums_that_it_checks():
-    def as_it_acks(ack):
-        return Frame(**ack.model_dump(exclude={"bundles"}))
-
-    assert transfer(sending(LONG), 0.001, as_sent=as_it_acks) == [1] * 20
-    header = json.loads(sending(LONG).due(0)[0].partition(b"\n")[0])
-    assert header["crc"] == zlib.crc32(LONG[:CHUNK_BYTES])
-    assert header["digest"] == hashlib.sha256(LONG).hexdigest()[:32]
-
-
-@pytest.mark.parametrize(("digest_of", "arrives"), [(b"adapter", b"adapter"), (b"other", None)])
-def test_what_an_earlier_release_sends_is_checked_by_its_digest(digest_of, arrives):
-    header = {"v": 1, "call": "id", "leg": "call", "kind": "chunk", "index": 0, "total": 1}
-    header |= {"digest": hashlib.sha256(digest_of).hexdigest()[:32], "crc": zlib.crc32(b"adapter")}
-    assert deliver(Receiver(), json.dumps(header).encode() + b"\nadapter")[0] == arrives
 
 
 def test_a_damaged_chunk_is_refused():
