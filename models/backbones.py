@@ -1,7 +1,7 @@
 """Backbones by the name that testbed.yaml gives them.
 
-The packages `minivla` and `pi0` have the same modules. They are imported as they are needed, since
-a node that runs an export does without transformers.
+The folder models/NAME holds NAME and NAME-nano, in the modules that docs/contributing.md lists.
+They are imported as they are needed, since a node that runs an export does without transformers.
 """
 
 import hashlib
@@ -17,11 +17,7 @@ from models.checkpoint import Source
 from models.engines.pytorch import TorchEngine
 from models.graphs.part import FrozenPart
 from models.layout import Layout
-from models.minivla.policy import MiniVlaPolicy
-from models.pi0.policy import Pi0Policy
 from models.serving import Setup, SplitPolicy
-
-_POLICIES = {"minivla": MiniVlaPolicy, "pi0": Pi0Policy}
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Backbone:
 
     def policy(self, setup: Setup) -> SplitPolicy:
         """It has no engines yet."""
-        kind = _POLICIES[_family(self.name)]
+        kind = _module(self.name, "policy").Policy
         policy: SplitPolicy = kind(self.identity, self.layout, self.codec, self.tensors, setup)
         return policy
 
@@ -54,9 +50,8 @@ class Checkpoint:
     @classmethod
     def read(cls, name: str, source: Source) -> "Checkpoint":
         if is_nano(name):
-            return cls(
-                name, _nano_network(name), load_codec(name, weights(name)), nano_identity(name)
-            )
+            network = _module(name, "nano").network(weights(name))
+            return cls(name, network, load_codec(name, weights(name)), nano_identity(name))
         network, codec, files = _module(name, "published").read(source)
         return cls(name, network, codec, _identity(name, files, source.dataset or ""))
 
@@ -88,16 +83,6 @@ def load_codec(name: str, folder: Path) -> Any:
     if is_nano(name):
         return _module(name, "nano").NanoCodec.load(folder)
     return _module(name, "published_codec").PublishedCodec.load(folder)
-
-
-def _nano_network(name: str) -> Any:
-    if _family(name) == "minivla":
-        return _module(name, "network").MiniVla.load(weights(name))
-    from transformers import PI0ForConditionalGeneration
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    return PI0ForConditionalGeneration.from_pretrained(weights(name), attn_implementation="eager")
 
 
 def _identity(name: str, files: Iterable[Path], choice: str = "") -> str:

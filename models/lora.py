@@ -62,7 +62,6 @@ class LoraHead:
 
     @contextmanager
     def trying(self, adapter: Mapping[str, NDArray[np.float32]]) -> Iterator[None]:
-        """Run under another adapter, with no gradients. The live one is not touched."""
         live = self.parameters
         self.parameters = {
             name: nn.Parameter(torch.tensor(adapter[name], device=value.device))
@@ -75,7 +74,7 @@ class LoraHead:
             self.parameters, self._served = live, (None, self.bind)
 
     def blank(self, seed: int) -> Adapter:
-        """An adapter that changes nothing yet: A as peft draws it, and B zero."""
+        """A as peft draws it, and B zero."""
         rng = np.random.default_rng(seed)
         adapter = {}
         for name, parameter in self.parameters.items():
@@ -87,7 +86,6 @@ class LoraHead:
         return {name: value.numpy(force=True).copy() for name, value in self.parameters.items()}
 
     def load(self, adapter: Mapping[str, NDArray[np.float32]]) -> None:
-        """Make `adapter` the live one. If it does not fit, nothing changes."""
         wanted = {(name, tuple(value.shape)) for name, value in self.parameters.items()}
         if misfits := wanted ^ {(name, value.shape) for name, value in adapter.items()}:
             raise ValueError(f"The adapter does not fit this head, at {min(misfits)[0]}.")

@@ -1,17 +1,40 @@
 """The interface that training and unlearning are written against."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 import torch
 
-from models.lora import LoraHead
+from models.lora import Adapter
 from models.observations import Floats as Floats
 from models.observations import Observations as Observations
 from models.observations import Pixels as Pixels
 
 Features = dict[str, torch.Tensor]
 """All that the head needs to score some decisions. The first axis of each is the decision."""
+
+
+class Head(Protocol):
+    """All that is learned or erased. An adapter is its state, and nodes' adapters are averaged."""
+
+    @property
+    def parameters(self) -> Mapping[str, torch.nn.Parameter]: ...
+
+    def blank(self, seed: int) -> Adapter:
+        """An adapter that changes nothing yet."""
+
+    def adapter(self) -> Adapter:
+        """A copy of the live one."""
+
+    def load(self, adapter: Adapter) -> None:
+        """Make `adapter` the live one. If it does not fit, nothing changes."""
+
+    def served(self) -> object:
+        """Get ready to act under the live adapter."""
+
+    def trying(self, adapter: Adapter) -> AbstractContextManager[None]:
+        """Run under another adapter, with no gradients. The live one is not touched."""
 
 
 class Policy(Protocol):
@@ -22,7 +45,7 @@ class Policy(Protocol):
         """Equal for two policies exactly when an adapter means the same to both."""
 
     @property
-    def head(self) -> LoraHead: ...
+    def head(self) -> Head: ...
 
     @property
     def horizon(self) -> int:

@@ -12,8 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from models.engines import Device, Engine
 from models.errors import ModelError
 from models.layout import Layout
-from models.lora import LoraHead
-from models.policy import Features, Floats, Observations, concatenate, decisions
+from models.policy import Features, Floats, Head, Observations, concatenate, decisions
 
 ACTIVATION_BYTES = 512 * 2**20
 """The most that a head holds for its backward pass. Larger batches are recomputed in slices."""
@@ -34,7 +33,7 @@ class Setup:
 class SplitPolicy(ABC):
     """A `Policy` whose frozen parts are run by `engines`, which may be replaced at any time."""
 
-    head: LoraHead
+    head: Head
     horizon: int
     replan: int
     loss_draws = 1

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coordinator.protocol.config.model import BACKBONES
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import say
@@ -54,7 +55,8 @@ def from_files(
     """
     inputs = find_inputs(paths)
     tasks = tasks_in_use(testbed, world)
-    wrist, libero = testbed.backbone == "pi0", testbed.world.name == "libero"
+    wrist = testbed.backbone in BACKBONES and BACKBONES[testbed.backbone].wrist_camera
+    libero = testbed.world.name == "libero"
 
     def read(left_out: Counter[str], notes: list[str]) -> Iterator[tuple[str, Trajectory]]:
         wanted = tasks, world.action_dim, wrist, left_out if skip_other_tasks else None

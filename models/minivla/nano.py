@@ -1,4 +1,4 @@
-"""The codec of `minivla-nano`."""
+"""The network and the codec of `minivla-nano`."""
 
 from pathlib import Path
 
@@ -8,6 +8,12 @@ from models.minivla.config import NANO, MiniVlaConfig
 from models.minivla.tokens import ActionTokens
 from models.policy import Floats, Pixels
 from models.words import hashed_prompt
+
+
+def network(folder: Path) -> object:
+    from models.minivla.network import MiniVla
+
+    return MiniVla.load(folder)
 
 
 class NanoCodec:

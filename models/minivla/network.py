@@ -124,7 +124,3 @@ class MiniVla(nn.Module):
 
     def vision(self) -> nn.Module:
         return Vision(self)
-
-    def see(self, pixels: torch.Tensor) -> torch.Tensor:
-        embeddings: torch.Tensor = self.vision()(pixels)
-        return embeddings

@@ -20,7 +20,7 @@ MAX_TOKENS = 256
 """For one decision."""
 
 
-class Head(Decoder):
+class LastLayers(Decoder):
     """The last layers, at the action positions only, to logits over the action tokens.
 
     The first of those positions is the prompt's last token, so LoRA acts on it.
@@ -47,7 +47,9 @@ def with_patches(words: Tensor, present: Tensor, patches: Tensor) -> tuple[Tenso
     return hidden, pad(present, (patches.shape[1], 0), value=1)
 
 
-class MiniVlaPolicy(SplitPolicy):
+class Policy(SplitPolicy):
+    head: LoraHead
+
     def __init__(
         self,
         identity: str,
@@ -63,7 +65,7 @@ class MiniVlaPolicy(SplitPolicy):
         if self._tokens > MAX_TOKENS:
             raise ModelError(f"MiniVLA takes actions of at most {MAX_TOKENS} dimensions.")
         self._action_embeddings = self._tensor(table[list(codec.action_ids)]).float()
-        self._module = Head(layout.head, self._tokens, tensors).to(setup.device)
+        self._module = LastLayers(layout.head, self._tokens, tensors).to(setup.device)
         self.head = LoraHead(self._module, setup.rank)
 
     def _encode(self, seen: Observations, instructions: Sequence[str], chunks: Floats) -> Features:

@@ -8,7 +8,6 @@ class ActionTokens:
     """MiniVLA's scheme: uniform bins over [-1, 1], counted back from the vocabulary's end."""
 
     def __init__(self, vocab_size: int, bins: int) -> None:
-        self.first_id = vocab_size - bins
         self._vocab_size = vocab_size
         self._edges = np.linspace(-1, 1, bins)
         self._centres = ((self._edges[:-1] + self._edges[1:]) / 2).astype(np.float32)

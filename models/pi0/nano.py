@@ -1,4 +1,4 @@
-"""The sizes and the codec of `pi0-nano`."""
+"""The network and the codec of `pi0-nano`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -35,6 +35,14 @@ def config() -> "PI0Config":
     networks = {"vlm_config": vlm, "dit_config": gemma | {"intermediate_size": 128}}
     # With π0's shortest period, most of so narrow a time embedding would be noise.
     return PI0Config.from_dict({**networks, **sizes, "min_period": 0.2})
+
+
+def network(folder: Path) -> object:
+    from transformers import PI0ForConditionalGeneration
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    return PI0ForConditionalGeneration.from_pretrained(folder, attn_implementation="eager")
 
 
 class _Scale(NamedTuple):

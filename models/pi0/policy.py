@@ -17,7 +17,7 @@ from models.policy import Features, Floats, Observations
 from models.serving import Setup, SplitPolicy
 
 
-class Head(Decoder):
+class ActionExpert(Decoder):
     """The action expert, with the projections into it and out of it."""
 
     pulses: Tensor
@@ -65,7 +65,8 @@ def after_patches(words: Tensor, present: Tensor, patches: Tensor) -> tuple[Tens
     return hidden, pad(present, (patches.shape[1], 0), value=1)
 
 
-class Pi0Policy(SplitPolicy):
+class Policy(SplitPolicy):
+    head: LoraHead
     loss_draws = 4
 
     def __init__(
@@ -81,7 +82,7 @@ class Pi0Policy(SplitPolicy):
         codec.check(setup.action_dim)
         self.horizon, self.replan = layout.flow.chunk, codec.replan
         self._codec, self._flow = codec, layout.flow
-        self._module = Head(layout.head, layout.flow, tensors).to(setup.device)
+        self._module = ActionExpert(layout.head, layout.flow, tensors).to(setup.device)
         self.head = LoraHead(self._module, setup.rank)
 
     def _encode(self, seen: Observations, instructions: Sequence[str], chunks: Floats) -> Features:

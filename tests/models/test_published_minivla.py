@@ -56,7 +56,7 @@ def test_the_towers_compute_what_timm_does(source):
     dino = timm_patches(weights, "dino_featurizer.", (pixels - mean) / std)
     siglip = timm_patches(weights, "siglip_featurizer.", 2 * pixels - 1)
     expected = network.projector(torch.cat([dino, siglip], 2))
-    torch.testing.assert_close(network.see(pixels), expected)
+    torch.testing.assert_close(network.vision()(pixels), expected)
     vision = network.vision()
     vision(pixels).sum().backward()
     assert [n for n, p in vision.named_parameters() if p.grad is None] == [

@@ -1,13 +1,31 @@
 """The `model` sections of testbed.yaml. docs/models.md explains each key."""
 
 import re
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
 from coordinator.protocol.config.fields import PathOrName, Section, UserPath
 
-BackboneName = Literal["minivla-nano", "pi0-nano", "minivla", "pi0"]
+
+class Family(NamedTuple):
+    """What the config must know of a backbone. All else is in the folder models/NAME."""
+
+    npo_beta: float = 0.1
+    """`deletion.npo_beta`'s default. A flow error has no ceiling, so NPO must level off sooner."""
+    takes_vq: bool = False
+    wrist_camera: bool = False
+    """Whether its published checkpoints use one."""
+
+
+BACKBONES = {
+    "minivla": Family(takes_vq=True),
+    "pi0": Family(npo_beta=1.0, wrist_camera=True),
+}
+if TYPE_CHECKING:
+    BackboneName = str
+else:
+    BackboneName = Literal[(*(f"{name}-nano" for name in BACKBONES), *BACKBONES)]
 EngineName = Literal["tensorrt", "onnxruntime", "torch"]
 DeviceName = Literal["cuda", "cpu"]
 PrecisionName = Literal["fp32", "fp16", "bf16", "int8"]
@@ -57,6 +75,10 @@ class Runtime(BaseModel, frozen=True):
     exported: UserPath | None = None
 
 
+def family(backbone: BackboneName) -> Family:
+    return BACKBONES[backbone.removesuffix("-nano")]
+
+
 def check_source_fits(backbone: BackboneName, model: TestbedModel) -> None:
     for key in ("checkpoint", "tokenizer", "vq", "dataset"):
         if getattr(model, key) and backbone.endswith("-nano"):
@@ -64,8 +86,8 @@ def check_source_fits(backbone: BackboneName, model: TestbedModel) -> None:
                 f"{backbone} ships with MUTE, and takes no model.{key}; "
                 f"for a published checkpoint, set 'backbone: {backbone.removesuffix('-nano')}'"
             )
-    if model.vq and backbone == "pi0":
-        raise ValueError("model.vq is for MiniVLA, and the backbone is pi0")
+    if model.vq and not family(backbone).takes_vq:
+        raise ValueError(f"model.vq is for MiniVLA, and the backbone is {backbone}")
 
 
 def choose_runtime(backbone: BackboneName, shared: NodeModel, own: NodeModel) -> Runtime:

@@ -29,6 +29,7 @@ from coordinator.protocol.config.model import (
     TestbedModel,
     check_source_fits,
     choose_runtime,
+    family,
 )
 from coordinator.protocol.config.power import Power, check_source
 from coordinator.protocol.config.setup import Setup
@@ -167,11 +168,9 @@ class Testbed(Section):
     @field_validator("deletion")
     @classmethod
     def _beta_for_the_backbone(cls, deletion: Deletion, info: Any) -> Deletion:
-        """A flow error has no ceiling, so NPO must level off sooner or it breaks the tasks."""
-        flows = info.data.get("backbone", "").startswith("pi0")
-        if flows and "npo_beta" not in deletion.model_fields_set:
-            return deletion.model_copy(update={"npo_beta": 1.0})
-        return deletion
+        if "npo_beta" in deletion.model_fields_set or "backbone" not in info.data:
+            return deletion
+        return deletion.model_copy(update={"npo_beta": family(info.data["backbone"]).npo_beta})
 
     @field_validator("nodes")
     @classmethod
