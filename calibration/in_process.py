@@ -3,17 +3,17 @@
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from coordinator.fleet.nodes import Fleet
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.codec import Message, decode, encode
 from coordinator.protocol.wire.endpoint import answer
 from coordinator.protocol.wire.messages import Heartbeat
-from coordinator.receipts.building import Document
 from coordinator.service import handlers
+from coordinator.service.client import Client
 from coordinator.service.loop import Loop
 from edge_runtime.agent.handlers import Agent
 
@@ -51,8 +51,9 @@ class InProcessTestbed:
         self.ledger = Ledger(testbed.coordinator_dir, clock)
         self.fleet = Fleet(testbed, self.ledger, self.transport)
         self.loop = Loop(self.fleet)
+        self.client = Client(self.command)
 
-    def command(self, command: Message) -> Document:
+    def command(self, command: Message) -> dict[str, Any]:
         return handlers.handle(self.fleet, "experiment", command).document
 
     def settle(self) -> None:
@@ -61,7 +62,7 @@ class InProcessTestbed:
             pass
 
     def run(self, rounds: int) -> None:
-        self.command(commands.RunUntil(round=self.ledger.round + rounds))
+        self.client.run_until(self.ledger.round + rounds)
         self.settle()
 
     def run_to(self, rounds: int) -> None:

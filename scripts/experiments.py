@@ -93,7 +93,8 @@ def findings(rows: list[dict]) -> str:
 
 
 def endurance(runs: Path) -> None:
-    [rows] = locally(1, partial(endure, runs), [scenario(SEEDS[1])])
+    """The task erasure was changed after a look at the first two seeds."""
+    [rows] = locally(1, partial(endure, runs), [scenario(SEEDS[2])])
     for row in rows:
         line(*(f"{each:.3f}" if isinstance(each, float) else each for each in row.values()))
 

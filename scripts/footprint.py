@@ -13,15 +13,14 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from coordinator.cli import demo
+from coordinator.cli.demo.tabletop import TABLETOP
 from coordinator.cli.launcher import launch
 from coordinator.cli.presets import write_preset
 from coordinator.cli.progress import follow_request, run_rounds
-from coordinator.protocol.wire.commands import Delete, GetStatus
 from coordinator.protocol.wire.messages import Selection
 
 BIN = Path(sys.executable).parent
-DEMONSTRATIONS = demo.OWNER_DEMONSTRATIONS["minivla-nano"]
+DEMONSTRATIONS = TABLETOP.backbones["minivla-nano"]
 REPEATS = 15
 
 
@@ -47,13 +46,13 @@ def course(folder: Path, demonstrations: int) -> dict[str, float]:
     # Or the first agent's peak would be that of an export.
     for command in ["model", "export"], ["data", "generate", "--count", str(demonstrations)]:
         subprocess.run([BIN / "mute-node", *command, *where], check=True, stdout=sys.stderr)
-    with launch(config) as ask:
-        run_rounds(ask, demo.ROUNDS)
+    with launch(config) as client:
+        run_rounds(client, TABLETOP.rounds)
         trained = agent_peak_mib()
         task = Selection(granularity="task", targets=("red",))
-        ask(Delete(selection=task, method="mute", token="footprint"))
-        held = follow_request(ask, 1)["nodes"]["node-1"]["erased"]
-        held += sum(ask(GetStatus())["nodes"][0]["trajectories"].values())
+        client.delete(task, "mute")
+        held = follow_request(client, 1).nodes["node-1"].erased
+        held += sum(client.status().nodes[0].trajectories.values())
         figures = {"trajectories": held, "MiB after training": trained}
         figures["MiB after the deletion"] = agent_peak_mib()
         figures["status, s"] = seconds(BIN / "mute", "status", "--config", config)

@@ -1,7 +1,6 @@
 """The manual names only commands, flags, make targets, pages and headings that exist."""
 
 import re
-from enum import EnumMeta
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
@@ -56,9 +55,7 @@ def rows_in(text):
 def choices(command):
     """The words that its first argument may be, if those are fixed."""
     kind = get_type_hints(command.callback)[command.params[0].name]
-    if get_origin(kind) is Literal:
-        return set(get_args(kind))
-    return {each.value for each in kind} if isinstance(kind, EnumMeta) else None
+    return set(get_args(kind)) if get_origin(kind) is Literal else None
 
 
 def wrong_words(command, words):

@@ -33,7 +33,7 @@ def measure(folder: Path, rounds: int, nodes: int, repeats: int) -> dict[str, An
         start = time.perf_counter()
         ledger = Ledger(folder)
         gamma = replay(ledger.steps(), arrivals, rounds, ETA)
-        ledger.db.close()
+        ledger.close()
         middle = time.perf_counter()
         expected = _plain_replay(betas, collected)
         plain.append(time.perf_counter() - middle)
@@ -58,7 +58,7 @@ def _write(
     folder: Path, names: list[str], betas: list[float], collected: list[list[float]]
 ) -> None:
     ledger, adapter = Ledger(folder), {"w": np.zeros(1, np.float32)}
-    with closing(ledger.db), ledger.db.transaction():
+    with closing(ledger), ledger.transaction():
         for name in names:
             ledger.enrol(name, "bench")
         ledger.add_version("initial", adapter)

@@ -46,7 +46,7 @@ def _ours(folder: Path, nodes: int, rounds: int, values: int) -> dict[str, Any]:
     fixed = {"training": {"quorum": nodes}, "metrics": {"enabled": False}}
     config.write_text(json.dumps(testbed | fixed))
     ledger = Ledger(load_testbed(config).coordinator_dir)
-    ledger.db.set("target_round", rounds)
+    ledger.run_until(rounds)
     resident = []
     with Children(folder / "logs") as children:
         children.start_program("broker", [mosquitto, "-c", settings], allocator.VARIABLES)
@@ -61,9 +61,9 @@ def _ours(folder: Path, nodes: int, rounds: int, values: int) -> dict[str, Any]:
             time.sleep(0.5)
         resident.append(_memory_mib(pid, "VmRSS"))
         peak = _memory_mib(pid, "VmHWM")
-    ends = ledger.db.rows("SELECT finished_s FROM versions WHERE kind = 'round' ORDER BY version")
+    ends = [row.finished_s for row in ledger.timeline() if row.kind == "round"]
     memory = {"early": resident[0], "last": resident[-1], "peak": peak}
-    return {"ours_s": _typical([end for (end,) in ends]), "coordinator_mib": memory}
+    return {"ours_s": _typical(ends), "coordinator_mib": memory}
 
 
 def _flowers(folder: Path, python: Path, nodes: int, rounds: int, values: int) -> tuple[str, float]:

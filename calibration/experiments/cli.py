@@ -14,7 +14,7 @@ from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.config.model import BackboneName
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.host.commandline import JsonOption, say, show, stop_on_signals
-from coordinator.protocol.wire.messages import Granularity
+from coordinator.protocol.targets import Granularity
 from edge_runtime.importing.paths import find_inputs
 
 Backbone = Annotated[BackboneName | None, typer.Option(help="By default the config's.")]

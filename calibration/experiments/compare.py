@@ -8,7 +8,7 @@ from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Arm, Outcome, Study
 from coordinator.method.statistics import regeneration
 from coordinator.protocol.host.storage import exclusive
-from coordinator.receipts.building import bli_document
+from coordinator.receipts.model import Bli
 
 Figures = dict[str, Any]
 ARMS: tuple[Arm, ...] = ("before", "none", "retrain", "counterfactual", "mute")
@@ -23,7 +23,7 @@ def compare(scenario: Scenario, runs: Path, arms: Sequence[Arm] = ARMS) -> dict[
 
 def _figures(arm: Arm, outcome: Outcome, before: Outcome, floor: Outcome) -> Figures:
     """A figure that is undefined for an arm is None."""
-    measured, bli = outcome.measurement, bli_document(outcome.measurement)
+    measured, bli = outcome.measurement, dict(Bli.of(outcome.measurement))
     irr = regeneration(before.measurement.fsr, measured.fsr, floor.measurement.fsr)
     receipt = outcome.receipt if arm != "counterfactual" else None
     return {
@@ -31,10 +31,10 @@ def _figures(arm: Arm, outcome: Outcome, before: Outcome, floor: Outcome) -> Fig
         "fsr": measured.fsr.rate,
         "bli": bli.pop("auc"),
         "irr": irr.value if irr and arm != "before" else None,
-        "uplink_adapters": receipt["uplink_adapters"] if receipt else 0.0,
+        "uplink_adapters": receipt.uplink_adapters if receipt else 0.0,
         **{f"bli_{name}": bli[name] for name in ("low", "high", "members", "non_members")},
-        "state": receipt and receipt["state"],
-        "setbacks": receipt and len(receipt["setbacks"]),
+        "state": receipt and receipt.state,
+        "setbacks": receipt and len(receipt.setbacks),
         "rounds": outcome.rounds,
         "collected_share": outcome.collected_share,
         "clean_released": _share(*outcome.released.get("clean", (0, 0))),

@@ -13,7 +13,6 @@ from calibration.in_process import InProcessTestbed
 from coordinator.method.statistics import regeneration
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.storage import exclusive, write_durably
-from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Selection, Tally
 from edge_runtime.data.trajectory import Trajectory
 from edge_runtime.importing.demonstrations import keep
@@ -68,10 +67,10 @@ def _rows(scenario: Scenario, folder: Path) -> list[dict[str, Any]]:
     judge, doomed = Judge(scenario.testbed, Path(), folder / "judge"), _doomed(scenario)
     judge.node.mix = dict.fromkeys(PADS, 1.0)
     targets = [
-        Target(task=each.selection.targets[0])
-        if each.selection.granularity == "task"
-        else Target(judge.truth(each.demonstrator))
-        for each in doomed
+        Target(task=task)
+        if (task := e.selection.target.task)
+        else Target(judge.truth(e.demonstrator))
+        for e in doomed
     ]
     fleet = _open(scenario, folder / "deleting", doomed)
     for number, each in enumerate(doomed):
@@ -81,7 +80,7 @@ def _rows(scenario: Scenario, folder: Path) -> list[dict[str, Any]]:
             write_durably(
                 file, judge.fsr(deployed(fleet), targets[number]).model_dump_json().encode()
             )
-        fleet.command(commands.Delete(selection=each.selection, method="mute", token=str(number)))
+        fleet.client.delete(each.selection, "mute", token=str(number))
     fleet.run_to(ROUNDS)
     fleet.settle()
     clean = _open(scenario.changed({"world.tasks": PADS}), folder / "counterfactual", [])
@@ -91,10 +90,10 @@ def _rows(scenario: Scenario, folder: Path) -> list[dict[str, Any]]:
         before = Tally.model_validate_json((folder / f"before-{number}.json").read_bytes())
         end, floor = (judge.fsr(deployed(each), target) for each in (fleet, clean))
         irr = regeneration(before, end, floor)
-        receipt = fleet.command(commands.GetReceipt(request=number + 1))
+        receipt = fleet.client.receipt(number + 1)
         rows.append(
-            {name: receipt[name] for name in ("request", "granularity", "round", "state")}
-            | receipt["findings"]
+            {name: getattr(receipt, name) for name in ("request", "granularity", "round", "state")}
+            | dict(receipt.findings)
             | {"fsr_before": before.rate, "fsr_end": end.rate, "floor": floor.rate}
             | {"irr": irr and irr.value, "sr_end": sr, "rounds": fleet.ledger.count("round")}
         )
@@ -136,6 +135,6 @@ def _open(scenario: Scenario, folder: Path, doomed: list[Doomed]) -> InProcessTe
 def _step_to(fleet: InProcessTestbed, rounds: int) -> None:
     """Unlike `run_to`, this does not wait for the open requests."""
     while fleet.ledger.count("round") < rounds:
-        fleet.command(commands.RunUntil(round=fleet.ledger.round + 1))
+        fleet.client.run_until(fleet.ledger.round + 1)
         if not fleet.loop.step():
             raise MuteError(f"The testbed is stuck: {fleet.fleet.problems}")

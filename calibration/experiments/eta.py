@@ -12,7 +12,7 @@ import numpy as np
 
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Study
-from coordinator.deletion import intake
+from coordinator.fleet import survey
 from coordinator.method.influence import replay
 from coordinator.method.statistics import difference
 from coordinator.protocol.host.storage import exclusive, write_durably
@@ -51,7 +51,7 @@ def _pair(study: Study) -> Pair:
         for arm in ("before", "counterfactual")
     ]
     pairs = list(zip(*tallies, strict=True))
-    found = intake.locate(fleet.fleet, study.selection).inventories
+    found = survey.locate(fleet.fleet, study.selection).inventories
     arrivals = {node: each.arrivals for node, each in found.items()}
     gammas = (replay(fleet.ledger.steps(), arrivals, scenario.rounds, eta) for eta in GRID)
     return Pair(

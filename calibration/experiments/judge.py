@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from calibration.experiments.habit_table import HabitTable
-from coordinator.deletion.request import Measurement
+from coordinator.method.evidence import Measurement
 from coordinator.method.statistics import Sample
 from coordinator.protocol.config.testbed import Node, Testbed
 from coordinator.protocol.wire import panel

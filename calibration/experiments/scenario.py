@@ -11,8 +11,8 @@ from pydantic import Field, ValidationError
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.release import code_digest
+from coordinator.protocol.targets import Granularity
 from coordinator.protocol.wire.codec import Record
-from coordinator.protocol.wire.messages import Granularity
 from edge_runtime.worlds import tabletop
 
 PADS = tuple(tabletop.PADS)

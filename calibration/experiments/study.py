@@ -13,15 +13,14 @@ from calibration.experiments import partition
 from calibration.experiments.judge import Judge, Shows, Target
 from calibration.experiments.scenario import Scenario
 from calibration.in_process import InProcessTestbed
-from coordinator.deletion.request import Measurement, Method
 from coordinator.ledger.files import TensorFiles
+from coordinator.method.evidence import Measurement
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.host.commandline import say
 from coordinator.protocol.host.storage import write_durably
-from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.codec import Adapter
 from coordinator.protocol.wire.messages import Selection
-from coordinator.receipts.building import Document
+from coordinator.receipts.model import Receipt
 from edge_runtime.data.store import Store
 from edge_runtime.importing.demonstrations import keep
 from edge_runtime.unlearning.forget_set import ForgetSet
@@ -36,7 +35,7 @@ class Outcome(BaseModel):
     """Normal ones, in all."""
     collected_share: float
     """Of the retained training data."""
-    receipt: Document | None = None
+    receipt: Receipt | None = None
     released: dict[str, tuple[int, int]] = {}
     """Of the `clean` and of the `carriers`: how many came back, and how many were quarantined."""
 
@@ -121,9 +120,9 @@ class Study:
         ids = [each.id for each in self._partition.forget[self.scenario.testbed.node_names[0]]]
         return partition.selection(self.scenario, self.judge.node.world, ids)
 
-    def delete(self, fleet: InProcessTestbed, method: Method) -> None:
+    def delete(self, fleet: InProcessTestbed, method: str) -> None:
         fleet.fleet.sync()
-        fleet.command(commands.Delete(selection=self.selection, method=method, token="experiment"))
+        fleet.client.delete(self.selection, method, token="experiment")
 
     @cached_property
     def _partition(self) -> partition.Partition:
@@ -165,7 +164,7 @@ class Study:
             self.delete(fleet, arm)
             fleet.settle()
             # A request that erased again is still judged as long after its close as any other.
-            audited = fleet.ledger.requests()[0].audited_version or fleet.ledger.version
+            audited = fleet.ledger.requests()[0].attempt.audited_version or fleet.ledger.version
             closed = fleet.ledger.count("round") - fleet.ledger.count("round", after=audited)
             fleet.run_to(closed + self.scenario.after - self.scenario.testbed.deletion.watch_rounds)
         fleet.run_to(self.scenario.rounds + self.scenario.after)
@@ -185,7 +184,7 @@ class Study:
             measurement=self.judge.measure(deployed(fleet), self.forget_set, self.target),
             rounds=ledger.count("round"),
             collected_share=sum(e.origin == "collected" for e in data) / max(1, len(data)),
-            receipt=fleet.command(commands.GetReceipt(request=1)) if ledger.requests() else None,
+            receipt=fleet.client.receipt(1) if ledger.requests() else None,
             released=self._released([node.store for node in nodes]),
         )
 

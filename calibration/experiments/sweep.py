@@ -15,14 +15,8 @@ from calibration.experiments.study import Arm
 from calibration.experiments.workers import Spread
 from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.host.storage import write_durably
-from coordinator.protocol.wire.messages import Granularity
+from coordinator.protocol.targets import KINDS
 from edge_runtime.worlds.loading import load_world
-
-_GRANULARITIES: dict[str, Granularity] = {
-    "trajectory": "trajectory",
-    "client": "client",
-    "task": "task",
-}
 
 
 def sweep(
@@ -69,9 +63,9 @@ def _compare_all(
 
 def _varied(base: Callable[..., Scenario], parameter: Parameter, value: str) -> Scenario:
     if parameter == "granularity":
-        if value not in _GRANULARITIES:
-            raise unknown("granularity", value, _GRANULARITIES)
-        return base(_GRANULARITIES[value])
+        if value not in KINDS:
+            raise unknown("granularity", value, KINDS)
+        return base(value)
     if parameter == "ablation":
         if value not in ABLATIONS:
             raise unknown("ablation", value, ABLATIONS)

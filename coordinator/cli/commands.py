@@ -5,13 +5,13 @@ import contextlib
 import gc
 import tempfile
 import time
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from coordinator.cli import verbs
+from coordinator.deletion.methods import MethodName
 from coordinator.protocol.host import commandline
 from coordinator.protocol.host.commandline import (
     DEFAULT_CONFIG,
@@ -24,14 +24,8 @@ from coordinator.protocol.host.commandline import (
 app = commandline.new_app("Run a MUTE testbed, and delete data from it so that it stays deleted.")
 
 
-class Preset(str, Enum):
-    tabletop = "tabletop"
-    libero = "libero"
-
-
-class Backbone(str, Enum):
-    minivla_nano = "minivla-nano"
-    pi0_nano = "pi0-nano"
+Preset = Literal["tabletop", "libero"]
+Backbone = Literal["minivla-nano", "pi0-nano"]
 
 
 @app.command()
@@ -45,7 +39,7 @@ def demo(
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="By default 0.")] = None,
     backbone: Annotated[Backbone | None, typer.Option(help="LIBERO needs pi0-nano.")] = None,
-    method: Annotated[verbs.Method | None, typer.Option(help="`retrain` is the control.")] = None,
+    method: Annotated[MethodName | None, typer.Option(help="`retrain` is the control.")] = None,
     train_only: Annotated[
         bool, typer.Option("--train-only", help="Stop before the request, and show the status.")
     ] = False,
@@ -56,12 +50,7 @@ def demo(
     from coordinator.cli.demo.run import run_demo, train_demo
 
     commandline.stop_on_signals()
-    chosen = {
-        "preset": preset and preset.value,
-        "seed": seed,
-        "backbone": backbone and backbone.value,
-        "method": method and method.value,
-    }
+    chosen = {"preset": preset, "seed": seed, "backbone": backbone, "method": method}
     given: dict[str, object] = {name: each for name, each in chosen.items() if each is not None}
     folder = folder or Path(tempfile.mkdtemp(prefix="mute-demo-"))
     if train_only:
@@ -73,13 +62,13 @@ def demo(
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
-    preset: Preset = Preset.tabletop,
+    preset: Preset = "tabletop",
     as_json: JsonOption = False,
 ) -> None:
     """Write a commented testbed.yaml."""
     from coordinator.cli.presets import write_preset
 
-    config = write_preset(folder, preset.value)
+    config = write_preset(folder, preset)
     show({"config": str(config)}, as_json, lambda _: print(f"Wrote {config}."))
 
 
@@ -96,17 +85,16 @@ def check(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) ->
 @app.command()
 def up(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Run the coordinator and the local nodes until interrupted."""
-    from coordinator.cli.client import Unreachable
+    from coordinator.cli.connection import Unreachable
     from coordinator.cli.launcher import launch
-    from coordinator.protocol.wire.commands import GetStatus
 
     commandline.stop_on_signals()
-    with launch(config) as ask:
+    with launch(config) as client:
         say("The testbed is up. Use `mute shell` in another terminal. Ctrl-C stops it.")
         while True:
             # This notices a child that has stopped. A broker that is away is waited for.
             with contextlib.suppress(Unreachable):
-                ask(GetStatus())
+                client.status()
             time.sleep(2)
 
 

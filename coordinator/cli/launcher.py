@@ -6,22 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from coordinator.cli.client import Ask, Unreachable, connect
+from coordinator.cli.connection import Unreachable, connect
 from coordinator.cli.progress import progress_bars
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.children import Children
 from coordinator.protocol.host.storage import in_use
 from coordinator.protocol.wire.codec import Message
-from coordinator.protocol.wire.commands import GetStatus
-from coordinator.receipts.building import Document
+from coordinator.service.client import Client
 
 START_S = 30.0
 _POLL_S = 0.25
 
 
 @contextmanager
-def launch(config: Path) -> Iterator[Ask]:
+def launch(config: Path) -> Iterator[Client]:
     """Run the coordinator and every node that has no `host`, and wait until all are online.
 
     Asking anything raises once one of the processes has stopped.
@@ -40,21 +39,21 @@ def launch(config: Path) -> Iterator[Ask]:
         for name in local:
             arguments = "run", *where, "--node", name, "--threads", threads
             children.start(f"agent-{name}", "edge_runtime", *arguments)
-        with connect(testbed) as ask:
+        with connect(testbed) as client:
 
-            def checked(command: Message) -> Document:
+            def checked(command: Message) -> object:
                 children.check()
-                return ask(command)
+                return client.ask(command)
 
-            _await_nodes(checked, local)
-            yield checked
+            _await_nodes(Client(checked), local)
+            yield Client(checked)
 
 
 def _answers(config: Path, children: Children, last_try: bool) -> bool:
     children.check()
     try:
-        with connect(load_testbed(config)) as ask:
-            ask(GetStatus())
+        with connect(load_testbed(config)) as client:
+            client.status()
     except Unreachable:
         if last_try:
             raise
@@ -62,10 +61,10 @@ def _answers(config: Path, children: Children, last_try: bool) -> bool:
     return True
 
 
-def _await_nodes(ask: Ask, names: list[str]) -> None:
+def _await_nodes(client: Client, names: list[str]) -> None:
     with progress_bars() as bars:
         bar = bars.add_task("Starting nodes", total=len(names), note="")
         while not bars.finished:
-            online = [node for node in ask(GetStatus())["nodes"] if node["online"]]
-            bars.update(bar, completed=sum(node["name"] in names for node in online))
+            online = [node for node in client.status().nodes if node.online]
+            bars.update(bar, completed=sum(node.name in names for node in online))
             time.sleep(_POLL_S)

@@ -14,10 +14,12 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
 from coordinator.cli import verbs
+from coordinator.deletion.methods import METHODS
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.host.commandline import print_table, say
+from coordinator.protocol.targets import KINDS, Known, kind
 
 _GROUP: Any = typer.main.get_command(verbs.app)
 _VERBS = _GROUP.commands
@@ -79,7 +81,7 @@ def _execute(words: list[str] | None, config: Path) -> int:
 
 class VerbCompleter(Completer):
     def __init__(self, testbed: Testbed) -> None:
-        self._testbed = testbed
+        self._known = Known(testbed.node_names, testbed.world.tasks)
 
     def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
         *before, typed = document.text_before_cursor.split(" ")
@@ -95,11 +97,11 @@ class VerbCompleter(Completer):
                 options = _VERBS[verb].params
                 return [flag for each in options for flag in each.opts + each.secondary_opts]
             case [*_, "--method"]:
-                return [each.value for each in verbs.Method]
+                return list(METHODS)
             case ["delete" | "quarantine" | "release"]:
-                return [each.value for each in verbs.Granularity]
-            case [_, "client"] | ["retire"]:
-                return self._testbed.node_names
-            case [_, "task"]:
-                return list(self._testbed.world.tasks)
+                return list(KINDS)
+            case ["retire"]:
+                return list(self._known.nodes)
+            case [_, granularity] if granularity in KINDS:
+                return list(kind(granularity).choices(self._known))
         return []

@@ -1,14 +1,12 @@
 """The shell's verbs. Each is also a one-shot of `mute`."""
 
 import sys
-import uuid
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coordinator.cli.lazy import Lazy
+from coordinator.deletion.methods import MethodName
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import (
     DEFAULT_CONFIG,
@@ -18,38 +16,18 @@ from coordinator.protocol.host.commandline import (
     say,
     show,
 )
+from coordinator.protocol.targets import Granularity
 
 if TYPE_CHECKING:
-    from coordinator.cli import client, live_status, progress, views
-    from coordinator.protocol.config import loading
-    from coordinator.protocol.wire import commands, messages
-    from coordinator.protocol.wire.codec import Message
-    from coordinator.receipts import verification
-    from coordinator.report import files as report_files
-else:
-    client, live_status = Lazy("cli.client"), Lazy("cli.live_status")
-    progress, views = Lazy("cli.progress"), Lazy("cli.views")
-    commands, verification = Lazy("protocol.wire.commands"), Lazy("receipts.verification")
-    loading, messages = Lazy("protocol.config.loading"), Lazy("protocol.wire.messages")
-    report_files = Lazy("report.files")
+    from contextlib import AbstractContextManager
+
+    from coordinator.protocol.wire.messages import Selection
+    from coordinator.service.client import Client
 
 app = new_app("Commands for a running testbed.")
 
-
-class Granularity(str, Enum):
-    trajectory = "trajectory"
-    client = "client"
-    task = "task"
-
-
-class Method(str, Enum):
-    mute = "mute"
-    retrain = "retrain"
-    rewind = "rewind"
-
-
 MethodOption = Annotated[
-    Method,
+    MethodName,
     typer.Option(
         help="`rewind` is exact, and gives up what was learned since the data arrived. `retrain` "
         "is the control: it starts again on the retained data."
@@ -62,9 +40,17 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first."
 WaitOption = Annotated[bool, typer.Option("--wait", help="Wait until the request has closed.")]
 
 
-def _ask(config: Path, command: "Message") -> dict[str, Any]:
-    with client.connect(loading.load_testbed(config)) as ask:
-        return ask(command)
+def _client(config: Path, reads_only: bool = False) -> "AbstractContextManager[Client]":
+    from coordinator.cli.connection import connect, reading
+    from coordinator.protocol.config.loading import load_testbed
+
+    return (reading if reads_only else connect)(load_testbed(config))
+
+
+def _show(result: object, as_json: bool, view: str) -> None:
+    from coordinator.cli import views
+
+    show(result, as_json, getattr(views, view))
 
 
 @app.command()
@@ -76,10 +62,12 @@ def status(
     """Show the round, the nodes and the open requests."""
     if watch and as_json:
         raise MuteError("--json prints one document, so it does not go with --watch.")
-    testbed = loading.load_testbed(config)
     if watch:
-        live_status.watch(testbed)
-    show(client.query(testbed, commands.GetStatus()), as_json, views.status)
+        from coordinator.cli import live_status
+
+        live_status.watch(config)
+    with _client(config, reads_only=True) as client:
+        _show(client.status(), as_json, "status")
 
 
 @app.command()
@@ -90,32 +78,34 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run some more rounds of collection and training."""
-    with client.connect(loading.load_testbed(config)) as ask:
-        now = ask(commands.GetStatus())
-        if now["paused"]:
+    from coordinator.cli.progress import run_rounds
+
+    with _client(config) as client:
+        if (now := client.status()).paused:
             raise MuteError("The testbed is paused. Use `resume` first.")
-        until = max(now["round"], now["target_round"]) + rounds
-        document = progress.run_rounds(ask, until) if wait else ask(commands.RunUntil(round=until))
-    show(document, as_json, views.status)
+        until = max(now.round, now.target_round) + rounds
+        _show(run_rounds(client, until) if wait else client.run_until(until), as_json, "status")
 
 
 @app.command()
 def pause(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Start no more rounds, erasures or audits. Sealing and purging go on."""
-    show(_ask(config, commands.SetPaused(paused=True)), as_json, views.status)
+    with _client(config) as client:
+        _show(client.set_paused(True), as_json, "status")
 
 
 @app.command()
 def resume(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Go on after a pause."""
-    show(_ask(config, commands.SetPaused(paused=False)), as_json, views.status)
+    with _client(config) as client:
+        _show(client.set_paused(False), as_json, "status")
 
 
 @app.command()
 def delete(
     granularity: Granularity,
     targets: Targets,
-    method: MethodOption = Method.mute,
+    method: MethodOption = "mute",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     yes: YesOption = False,
     wait: WaitOption = False,
@@ -123,20 +113,21 @@ def delete(
     as_json: JsonOption = False,
 ) -> None:
     """Delete trajectories, a client or a task, and what the policy learned from them."""
+    from coordinator.cli import progress, views
+
     selection = _selection(granularity, targets)
-    with client.connect(loading.load_testbed(config)) as ask:
-        plan = ask(commands.Preview(selection=selection, method=method.value))
+    with _client(config) as client:
+        plan = client.dry_run(selection, method)
         if dry_run:
-            show(plan, as_json, lambda plan: print(views.plan(plan)))
+            show(plan, as_json, lambda plan: print(views.dry_run(plan)))
             return
-        say(views.plan(plan))
+        say(views.dry_run(plan))
         if not yes and not _confirmed("Delete?"):
             raise MuteError("Nothing was deleted. To delete without being asked, add --yes.")
-        token = uuid.uuid4().hex
-        receipt = ask(commands.Delete(selection=selection, method=method.value, token=token))
+        receipt = client.delete(selection, method)
         if wait:
-            say(f"Request {receipt['request']} is accepted. Ctrl-C ends the wait, not the request.")
-            receipt = progress.follow_request(ask, receipt["request"])
+            say(f"Request {receipt.request} is accepted. Ctrl-C ends the wait, not the request.")
+            receipt = progress.follow_request(client, receipt.request)
     show(receipt, as_json, views.receipt if wait else views.accepted)
 
 
@@ -148,9 +139,9 @@ def quarantine(
     as_json: JsonOption = False,
 ) -> None:
     """Keep what nodes hold of some trajectories, a client or a task out of training, for now."""
-    selection, token = _selection(granularity, targets), uuid.uuid4().hex
-    hold = commands.SetQuarantine(selection=selection, release=False, request=None, token=token)
-    show(_ask(config, hold), as_json, views.hold)
+    selection = _selection(granularity, targets)
+    with _client(config) as client:
+        _show(client.quarantine(selection, release=False, request=None), as_json, "quarantined")
 
 
 @app.command()
@@ -165,12 +156,12 @@ def release(
     as_json: JsonOption = False,
 ) -> None:
     """Undo `quarantine`."""
-    selection, token = _selection(granularity, targets), uuid.uuid4().hex
+    selection = _selection(granularity, targets)
     warning = f"This may bring back what request {request} deleted, and its receipt will say so."
     if request is not None and not yes and not _confirmed(f"{warning} Release?"):
         raise MuteError("Nothing was released. To release without being asked, add --yes.")
-    hold = commands.SetQuarantine(selection=selection, release=True, request=request, token=token)
-    show(_ask(config, hold), as_json, views.hold)
+    with _client(config) as client:
+        _show(client.quarantine(selection, release=True, request=request), as_json, "quarantined")
 
 
 @app.command()
@@ -185,13 +176,16 @@ def retire(
     warning = f"An open request for data on {node} will fail, and other receipts will name it."
     if not (undo or yes or _confirmed(f"{warning} Retire it?")):
         raise MuteError("Nothing was retired. To retire without being asked, add --yes.")
-    show(_ask(config, commands.Retire(node=node, undo=undo)), as_json, views.retirement)
+    with _client(config) as client:
+        _show(client.retire(node, undo), as_json, "retirement")
 
 
-def _selection(granularity: Granularity, targets: list[str]) -> "messages.Selection":
-    if len(targets) > messages.MAX_TARGETS:
-        raise MuteError(f"A command takes at most {messages.MAX_TARGETS} trajectories. Split it.")
-    return messages.Selection(granularity=granularity.value, targets=tuple(dict.fromkeys(targets)))
+def _selection(granularity: Granularity, targets: list[str]) -> "Selection":
+    from coordinator.protocol.wire.messages import MAX_TARGETS, Selection
+
+    if len(targets) > MAX_TARGETS:
+        raise MuteError(f"A command takes at most {MAX_TARGETS} trajectories. Split it.")
+    return Selection(granularity=granularity, targets=tuple(dict.fromkeys(targets)))
 
 
 def _confirmed(question: str) -> bool:
@@ -202,17 +196,15 @@ def _confirmed(question: str) -> bool:
 @app.command()
 def requests(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List every deletion request."""
-    show(
-        client.query(loading.load_testbed(config), commands.GetRequests()),
-        as_json,
-        views.requests,
-    )
+    with _client(config, reads_only=True) as client:
+        _show(client.requests(), as_json, "requests")
 
 
 @app.command()
 def audit(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Measure the deployed adapter now: SR, and FSR and BLI for each open request."""
-    show(_ask(config, commands.AuditNow()), as_json, views.audit)
+    with _client(config) as client:
+        _show(client.audit(), as_json, "audit")
 
 
 @app.command()
@@ -223,12 +215,14 @@ def receipt(
     as_json: JsonOption = False,
 ) -> None:
     """Show what a request has measured, and who has confirmed it."""
-    testbed = loading.load_testbed(config)
-    document = client.query(testbed, commands.GetReceipt(request=request))
-    if wait and document["stage"] != "closed":
-        with client.connect(testbed) as ask:
-            document = progress.follow_request(ask, document["request"])
-    show(document, as_json, views.receipt)
+    from coordinator.cli.progress import follow_request
+
+    with _client(config, reads_only=True) as client:
+        given = client.receipt(request)
+    if wait and given.stage != "closed":
+        with _client(config) as client:
+            given = follow_request(client, given.request)
+    _show(given, as_json, "receipt")
 
 
 @app.command()
@@ -242,6 +236,8 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check a receipt's signature, and that the ledger still bears it out."""
+    from coordinator.receipts import verification
+
     show(verification.check(file, key, config), as_json, verification.view)
 
 
@@ -255,9 +251,12 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page with the testbed's course and its receipts."""
-    history = client.query(loading.load_testbed(config), commands.GetHistory())
-    report_files.write_page(out, history)
+    from coordinator.report import files
+
+    with _client(config, reads_only=True) as client:
+        history = client.history()
+    files.write_page(out, history)
     if csv:
-        report_files.write_csv(csv, history)
+        files.write_csv(csv, history)
     written = {"report": str(out), "csv": csv and str(csv)}
     show(written, as_json, lambda _: print(f"Wrote {out}."))

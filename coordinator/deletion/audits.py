@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from coordinator.deletion import witnesses
-from coordinator.deletion.request import Measurement, Request
+from coordinator.deletion.request import Request
 from coordinator.fleet.nodes import Fleet
 from coordinator.method import aggregation
-from coordinator.method.sampling import Draw, Sampler
+from coordinator.method.evidence import Measurement
+from coordinator.method.sampling import Draw, Sampler, most_rollouts
 from coordinator.method.statistics import Sample, difference
 from coordinator.protocol.wire.codec import Adapter
 from coordinator.protocol.wire.messages import (
@@ -25,8 +26,8 @@ from coordinator.protocol.wire.messages import (
 
 def baseline(fleet: Fleet, request: Request) -> bool:
     """Measure the version before the request, and the floor. Whether that is complete."""
-    adapter, before = fleet.ledger.files.version(request.version), request.before
-    if request.method != "rewind" and not (
+    adapter, before = fleet.ledger.files.version(request.version), request.evidence.before
+    if not request.method.exact and not (
         witnesses.prepare(fleet, request) and examine(fleet, request, adapter, before)
     ):
         return False
@@ -38,16 +39,16 @@ def baseline(fleet: Fleet, request: Request) -> bool:
 
 def audit(fleet: Fleet, request: Request) -> bool:
     """Measure the version after the watch. Whether that is complete."""
-    assert request.audited_version is not None
-    version, after = request.audited_version, request.after
+    assert request.attempt.audited_version is not None
+    version, after = request.attempt.audited_version, request.evidence.after
     adapter = fleet.ledger.files.version(version)
-    if request.method != "rewind" and not (
+    if not request.method.exact and not (
         baseline(fleet, request)
         and examine(fleet, request, adapter, after)
-        and (request.method != "mute" or _relearn(fleet, request, adapter))
+        and (not request.method.releases or _relearn(fleet, request, adapter))
     ):
         return False
-    oldest = max(request.watch_from or 0, version - _recent_rounds(fleet))
+    oldest = max(request.attempt.watch_from or 0, version - _recent_rounds(fleet))
     if not _recall_into(fleet, request, range(oldest, version), after):
         return False
     return _draw(fleet, request, _sampler(fleet, request).for_audit())
@@ -57,21 +58,21 @@ def examine(
     fleet: Fleet, request: Request, adapter: Adapter, into: Measurement, attack: bool = True
 ) -> bool:
     """Add what stored frames show, from the holders that have not said. Whether all now have."""
-    missing = set(request.holders) - into.findings.keys()
+    missing = set(request.holders) - into.on_frames.keys()
     if asked := [node for node in fleet.ready() if node in missing]:
         panel = fleet.ledger.panel([request])
         job = Audit(
             epoch=fleet.epoch, request=request.id, adapter=adapter, panel=panel, attack=attack
         )
-        into.findings |= fleet.ask(dict.fromkeys(asked, job), Examined)
-    return missing <= into.findings.keys()
+        into.on_frames |= fleet.ask(dict.fromkeys(asked, job), Examined)
+    return missing <= into.on_frames.keys()
 
 
 def recall(
     fleet: Fleet, request: Request, versions: Sequence[int], stored: bool = False
 ) -> Seen | None:
     """What ordinary collection showed. None if no node answered."""
-    scoring = stored and not request.deleted_task and request.method != "rewind"
+    scoring = stored and not request.deleted_task and not request.method.exact
     job = Recall(
         epoch=fleet.epoch,
         request=request.id,
@@ -131,7 +132,8 @@ def _recent_rounds(fleet: Fleet) -> int:
 
 
 def _sampler(fleet: Fleet, request: Request) -> Sampler:
-    return Sampler(request, fleet.testbed.deletion, len(fleet.remaining()))
+    most = most_rollouts(fleet.testbed.deletion, len(fleet.remaining()), len(request.holders))
+    return Sampler(request.evidence, fleet.testbed.deletion, most, request.method.exact)
 
 
 def _recall_into(
@@ -139,7 +141,7 @@ def _recall_into(
 ) -> bool:
     if into.success is None and (seen := recall(fleet, request, versions, stored)):
         into.success = Sample(**seen.success.model_dump())
-        if request.method != "rewind":
+        if not request.method.exact:
             into.fsr = Sample(**seen.habits.get(request.id, Tally()).model_dump())
     return into.success is not None
 
@@ -148,10 +150,10 @@ def _draw(fleet: Fleet, request: Request, draw: Draw | None) -> bool:
     """One look's rollouts. They count for both figures, unless one is of a deleted task."""
     if draw is None:
         return True
-    files, into = fleet.ledger.files, getattr(request, draw.when)
-    version = request.version if draw.when == "before" else request.audited_version or 0
+    files, into = fleet.ledger.files, getattr(request.evidence, draw.when)
+    version = request.version if draw.when == "before" else request.attempt.audited_version or 0
     task = request.deleted_task if draw.figure == "fsr" else None
-    scoring = not request.deleted_task and request.method != "rewind"
+    scoring = not request.deleted_task and not request.method.exact
     success = into.success or Sample()
     seen = trial(
         fleet,
@@ -184,11 +186,11 @@ def _worse(success: Tally, habit: Tally, usual_success: Tally, usual_habit: Tall
 
 def _relearn(fleet: Fleet, request: Request, adapter: Adapter) -> bool:
     """The relearning probe, on the node that has released the most. Whether it is complete."""
-    if not request.particular:
+    if not request.evidence.particular:
         return True
     files, newest = fleet.ledger.files, len(fleet.ledger.requests())
-    if request.relearned_as_of != newest:
-        released = {node: done.effort.released for node, done in request.compliance.items()}
+    if request.evidence.relearned_as_of != newest:
+        released = {node: done.effort.released for node, done in request.reach.compliance.items()}
         chosen = sorted(fleet.workers(), key=lambda node: -released.get(node, 0))[:1]
         job = Relearn(epoch=fleet.epoch, request=request.id, adapter=adapter)
         replies = fleet.ask(
@@ -199,9 +201,9 @@ def _relearn(fleet: Fleet, request: Request, adapter: Adapter) -> bool:
         if not replies or fleet.overtaken:
             return False
         files.save_relearned(request.id, replies[chosen[0]].adapter)
-        request.relearned, request.relearned_as_of = Measurement(), newest
-    relearned = request.relearned
+        request.evidence.relearned, request.evidence.relearned_as_of = Measurement(), newest
+    relearned = request.evidence.relearned
     if not examine(fleet, request, files.relearned(request.id), relearned, attack=False):
         return False
-    relearned.fsr = Sample(**total(each.fsr for each in relearned.findings.values()).model_dump())
+    relearned.fsr = Sample(**total(each.fsr for each in relearned.on_frames.values()).model_dump())
     return True

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
+from coordinator.deletion.dry_run import Plan, Step
 from coordinator.deletion.request import Request
 from coordinator.fleet.nodes import Fleet
 from coordinator.method import robot_use
@@ -18,7 +18,7 @@ from coordinator.protocol.wire.power_status import Prices
 
 def preview(
     fleet: Fleet, selection: Selection, inventories: Mapping[str, Inventory]
-) -> dict[str, Any] | None:
+) -> Plan | None:
     """The plan of a request that has not been made. None if it would need no erasure."""
     ledger, config = fleet.ledger, fleet.testbed.deletion
     arrivals = {node: each.arrivals for node, each in inventories.items()}
@@ -30,12 +30,12 @@ def preview(
     training = fleet.testbed.training
     situation = Situation(members, config, training, beta, round_s, config.deadline)
     found = _schedule(fleet, situation, selection, inventories)
-    rounds = found.repair_rounds + config.watch_rounds
-    return found.model_dump(exclude={"erasers", "repairers"}) | {
-        "rounds": rounds,
-        "joules_simulated": any(each.prices.simulated for each in members),
-        "steps": _steps(members, found, config.watch_rounds),
-    }
+    return Plan(
+        **dict(found),
+        rounds=found.repair_rounds + config.watch_rounds,
+        joules_simulated=any(each.prices.simulated for each in members),
+        steps=_steps(members, found, config.watch_rounds),
+    )
 
 
 def plan(fleet: Fleet, request: Request) -> Schedule:
@@ -43,7 +43,7 @@ def plan(fleet: Fleet, request: Request) -> Schedule:
     ledger, config = fleet.ledger, fleet.testbed.deletion
     survey = Survey(selection=request.selection)
     inventories = fleet.ask(dict.fromkeys(fleet.synced(), survey), Inventory, charge=request.id)
-    arrivals = {node: request.compliance[node].arrivals for node in request.holders}
+    arrivals = {node: request.reach.compliance[node].arrivals for node in request.holders}
     beta, round_s = ledger.pace() or (0.0, 0.0)
     situation = Situation(
         members=_members(fleet, request.selection, arrivals, request.gamma, inventories, round_s),
@@ -53,7 +53,7 @@ def plan(fleet: Fleet, request: Request) -> Schedule:
         round_s=round_s,
         seconds_left=request.deadline_s - ledger.now(),
         adapters_spent=ledger.charged_adapters(request.id),
-        measured=request.scratch_as_of == len(ledger.requests()),
+        measured=request.evidence.scratch_as_of == len(ledger.requests()),
         projecting=bool(ledger.files.subspaces([request])),
     )
     return _schedule(fleet, situation, request.selection, inventories)
@@ -65,7 +65,7 @@ def _schedule(
     config, training = situation.config, situation.training
     exposed = {each.name: each.exposed for each in situation.members if each.trains}
     sizes = len(exposed), sum(bool(each.forget) for each in situation.members)
-    task, collecting = selection.granularity == "task", bool(fleet.ledger.last_rollouts().rollouts)
+    task, collecting = bool(selection.target.task), bool(fleet.ledger.last_rollouts().rollouts)
     rollouts = robot_use.expected_rollouts(config, training, *sizes, task, collecting)
     # FSR may draw on the floor and the audited version, and SR on that and the one before.
     most = 2 * sum(most_rollouts(config, *sizes).values()) + rollouts["before"]
@@ -85,8 +85,7 @@ def _members(
 ) -> list[Member]:
     """A node that did not answer is taken to be an ordinary one with no influenced data."""
     ledger, testbed = fleet.ledger, fleet.testbed
-    leaving = ledger.departed()
-    leaving |= set(selection.targets) if selection.granularity == "client" else set()
+    leaving = {*ledger.departed(), selection.target.node}
     training = (set(testbed.node_names) & ledger.enrolled().keys()) - leaving
     # Without telemetry, a step and a rollout each count as an equal part of a round.
     unit_s = round_s / (testbed.training.steps + testbed.training.rollouts)
@@ -112,14 +111,14 @@ def _members(
     return members
 
 
-def _steps(members: Sequence[Member], found: Schedule, watch_rounds: int) -> list[dict[str, Any]]:
+def _steps(members: Sequence[Member], found: Schedule, watch_rounds: int) -> list[Step]:
     """Each stage, with what every node does in it."""
     trainers = [each.name for each in members if each.trains]
     everyone = [each.name for each in members]
 
-    def step(stage: str, rounds: int, action: Action, who: Sequence[str]) -> dict[str, Any]:
+    def step(stage: str, rounds: int, action: Action, who: Sequence[str]) -> Step:
         nodes = {node: action if node in who else "pause" for node in everyone}
-        return {"stage": stage, "rounds": rounds, "nodes": nodes}
+        return Step(stage=stage, rounds=rounds, nodes=nodes)
 
     repair = [step("repair", found.repair_rounds, "repair", found.repairers)]
     return [

@@ -15,12 +15,12 @@ def shaped(requests: Sequence[Request], newest: int) -> set[int]:
         if request.shaped_from is None:
             continue
         ends = (
-            later.erased_version
+            later.attempt.erased_version
             for later in requests
             if later.id >= request.id
-            and later.erased_version is not None
-            and later.rewound_to is not None
-            and later.rewound_to < request.shaped_from
+            and later.attempt.erased_version is not None
+            and later.attempt.rewound_to is not None
+            and later.attempt.rewound_to < request.shaped_from
         )
         versions |= set(range(request.shaped_from, min(ends, default=newest + 1)))
     return versions
@@ -36,5 +36,5 @@ def awaited(request: Request, requests: Sequence[Request]) -> list[int]:
     return [
         each.id
         for each in requests
-        if each.id < request.id and not each.purging and "rewind" in (each.method, request.method)
+        if each.id < request.id and not each.purging and (each.method.exact or request.method.exact)
     ]

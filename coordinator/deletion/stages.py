@@ -1,19 +1,9 @@
 """The life of a deletion, one durable step at a time. Any step can be repeated after a crash."""
 
 import logging
-from contextlib import suppress
 
-from coordinator.deletion import (
-    audits,
-    completion,
-    erasure,
-    planning,
-    rewinding,
-    tracing,
-    watch,
-    witnesses,
-)
-from coordinator.deletion.request import Request
+from coordinator.deletion import audits, completion, planning, rewinding, tracing, watch, witnesses
+from coordinator.deletion.request import Attempt, Request
 from coordinator.fleet.nodes import Fleet
 from coordinator.fleet.rounds import run_round
 from coordinator.ledger.files import Damaged
@@ -24,42 +14,25 @@ log = logging.getLogger(__name__)
 
 
 class Deletion:
-    """Each stage's method does what it can. The request's record is all the state there is."""
+    """A method for each stage, in their order. The request's record is all the state there is."""
 
     def __init__(self, fleet: Fleet, request: Request) -> None:
         self._fleet, self._ledger, self._request = fleet, fleet.ledger, request
-        self._config = fleet.testbed.deletion
+        self._config, self._method = fleet.testbed.deletion, request.method
 
     def advance(self) -> bool:
         """Take the next step, unless it waits for a node or a round. Whether anything changed."""
-        request, ledger = self._request, self._ledger
+        request, ledger, reach = self._request, self._ledger, self._request.reach
         was, version = request.model_copy(deep=True), ledger.version
         if request.stage != "closed":
-            unconfirmed = {node for node in request.involved if not request.confirmed_by(node)}
-            request.retired = {n: who for n, who in ledger.retired().items() if n in unconfirmed}
+            unconfirmed = {node for node in reach.involved if not reach.confirmed_by(node)}
+            reach.retired = {n: who for n, who in ledger.retired().items() if n in unconfirmed}
         if tracing.outdated(request):
             self._trace_again()
-        elif request.stage == "purge":
-            self._confirm()
-        elif ledger.now() > request.deadline_s:
-            away = {*request.suspects, *request.holders} - {*self._fleet.ready()}
-            cause = f", with {', '.join(sorted(away))} absent or resting" if away else ""
-            self._give_up(f"The deadline passed in the {request.stage} stage{cause}.")
-        elif request.stage == "seal":
-            self._seal()
-        elif not self._fleet.remaining():
-            self._give_up("No node is left to repair and audit the adapter.")
-        elif request.method != "rewind" and (gone := request.retired.keys() & set(request.holders)):
-            self._give_up(f"{', '.join(sorted(gone))} is retired, and was needed for the audit.")
-        elif not ledger.paused:
-            stages = {
-                "baseline": self._baseline,
-                "erase": self._erase,
-                "repair": self._repair,
-                "watch": self._watch,
-                "audit": self._audit,
-            }
-            stages[request.stage]()
+        elif request.stage != "purge" and (obstacle := self._obstacle()):
+            self._give_up(obstacle)
+        elif request.stage in ("seal", "purge") or not ledger.paused:
+            getattr(self, f"_{request.stage}")()
         if request != was:
             ledger.save_request(request)
             ledger.purge_files()
@@ -70,160 +43,94 @@ class Deletion:
     def _seal(self) -> None:
         """Nodes seal when they sync. Tracing waits for those that may hold forget data.
 
-        A rewind does not wait: it takes all that an absent node had for forget data.
+        An exact method does not wait: it takes all that an absent node had for forget data.
         """
-        request, rewind = self._request, self._request.method == "rewind"
-        if not (rewind or request.compliance.keys() >= {*request.suspects} - {*request.retired}):
+        request, reach, exact = self._request, self._request.reach, self._method.exact
+        if not (exact or reach.compliance.keys() >= {*reach.suspects} - {*reach.retired}):
             return
-        self._trace()
-        wiped = request.lost and request.selection.granularity == "client"
+        tracing.trace(self._fleet, request)
+        wiped = reach.lost and request.selection.target.node
         if request.shaped_from is None and not (request.follows and request.version > 0):
-            self._begin_purge()
-        elif rewind or (request.holders and not wiped):
-            request.stage = "baseline"
+            self._begin_purge("shaped nothing")
+        elif exact or (request.holders and not wiped):
+            request.move("traced")
         else:
-            nodes = ", ".join(sorted({*request.lost, *request.restored}))
+            nodes = ", ".join(sorted({*reach.lost, *reach.restored}))
             self._give_up(
                 f"The data that {nodes} trained on is out of reach, so it cannot be erased: its "
                 "store was replaced or restored, or it left the config or was retired."
             )
 
-    def _lost(self) -> list[str]:
-        """Nodes that may have trained on the forget set, and can no longer say."""
-        selection, ledger = self._request.selection, self._ledger
-        left = ledger.enrolled().keys() - {*self._fleet.testbed.node_names}
-        left |= ledger.retired().keys() - self._request.compliance.keys()
-        lost = (ledger.replaced_stores() | left) - {
-            earlier.selection.targets[0]
-            for earlier in ledger.requests()
-            if earlier.id < self._request.id and earlier.selection.granularity == "client"
-        }
-        if selection.granularity == "task":
-            return sorted(lost)
-        unheard = set(self._request.suspects) - self._request.compliance.keys()
-        return sorted(lost & {*selection.targets, *unheard & self._request.retired.keys()})
-
-    def _trace(self) -> None:
-        self._request.lost = self._lost()
-        tracing.trace(self._ledger, self._request, self._config.eta)
-
-    def _trace_again(self) -> None:
-        """A late holder joins an erasure that is not over yet. Else it fails the request."""
-        request, shaped_from = self._request, self._request.shaped_from
-        self._trace()
-        if request.stage in ("baseline", "erase"):
-            request.stage, request.schedule = "baseline", None
-            if {*request.holders} - {*request.sightings} or request.shaped_from != shaped_from:
-                request.measure_anew()
-            if request.shaped_from != shaped_from:
-                request.scratch_as_of = None
-
     def _baseline(self) -> None:
-        fleet, request = self._fleet, self._request
+        fleet, request, budget = self._fleet, self._request, self._config.uplink_budget
         if rewinding.awaited(request, self._ledger.requests()) or not fleet.workers():
             return
-        if request.method == "rewind":
-            self._baseline_of_a_rewind()
-            return
-        if request.method == "mute" and not (request.schedule or self._plan()):
-            self._give_up(
-                "Not even an audit fits in deletion.uplink_budget, so nothing was erased."
-            )
-        elif audits.baseline(fleet, request):
-            request.stage, request.in_time = "erase", request.holders
-
-    def _baseline_of_a_rewind(self) -> None:
-        """A rewind is also the way out from a damaged erasure, whose SR then stays unknown."""
-        with suppress(Damaged):
-            if not audits.baseline(self._fleet, self._request):
+        if self._method.scheduled and not request.attempt.schedule:
+            plan = planning.plan(fleet, request)
+            if budget is not None and plan.uplink_adapters > budget:
+                reason = "Not even an audit fits in deletion.uplink_budget, so nothing was erased."
+                self._give_up(reason)
                 return
-        self._request.stage = "erase"
-
-    def _plan(self) -> bool:
-        """Adopt the scheduler's choice, unless even that is over the uplink budget."""
-        found, budget = planning.plan(self._fleet, self._request), self._config.uplink_budget
-        if budget is not None and found.uplink_adapters > budget:
-            return False
-        self._request.schedule = found
-        return True
+            request.attempt.schedule = plan
+        try:
+            if not audits.baseline(fleet, request):
+                return
+        except Damaged:
+            # An exact method is also the way out from a damaged erasure, whose SR stays unknown.
+            if not self._method.exact:
+                raise
+        request.reach.in_time = request.holders
+        request.move("measured")
 
     def _erase(self) -> None:
-        request = self._request
-        if request.method == "mute" and not request.schedule:
-            request.stage = "baseline"
-            return
-        if request.method == "rewind":
-            self._trace()
-        ways = {"mute": erasure.erase, "retrain": erasure.restart, "rewind": erasure.rewind}
-        ways[request.method](self._fleet, request)
+        if self._method.scheduled and not self._request.attempt.schedule:
+            self._request.move("plan outdated")
+        else:
+            self._method.erase(self._fleet, self._request)
 
     def _repair(self) -> None:
-        """Rounds without collection: a few after an erasure, the whole history after a restart."""
-        request, plan = self._request, self._request.schedule
-        needed = plan.repair_rounds if plan else self._config.repair_rounds
-        if request.method == "retrain":
-            needed = request.round
-        elif request.rewound_to is not None:
-            needed = max(needed, self._fleet.testbed.training.warmup_rounds - request.rewound_to)
-        if self._ledger.count("repair", request.erased_version or 0, request.id) < needed:
-            run_round(self._fleet, request.id, plan.repairers if plan else ())
+        """Rounds without collection."""
+        request, attempt = self._request, self._request.attempt
+        done = self._ledger.count("repair", attempt.erased_version or 0, request.id)
+        if done < self._method.repair_rounds(self._fleet, request):
+            run_round(
+                self._fleet, request.id, attempt.schedule.repairers if attempt.schedule else ()
+            )
         else:
-            request.watch_from, request.stage = self._ledger.version, "watch"
+            attempt.watch_from = self._ledger.version
+            request.move("repaired")
 
     def _watch(self) -> None:
         """The loop runs the rounds: they are normal ones, shared by all requests."""
         fleet, request, config = self._fleet, self._request, self._config
-        rounds = self._ledger.count("round", after=request.watch_from or 0)
-        if request.method != "rewind" and witnesses.prepare(fleet, request):
+        rounds = self._ledger.count("round", after=request.attempt.watch_from or 0)
+        if not self._method.exact and witnesses.prepare(fleet, request):
             if (alarm := watch.alarm(fleet, request)) and self._erase_again(alarm):
                 return
             # Early, so that less is collected again, and the audit sees what came of it.
-            if request.method == "mute" and config.release and 2 * rounds <= config.watch_rounds:
+            if self._method.releases and config.release and 2 * rounds <= config.watch_rounds:
                 watch.review(fleet, request)
         if rounds >= config.watch_rounds:
-            request.stage = "audit"
+            request.move("watched")
 
     def _audit(self) -> None:
         request, config = self._request, self._config
-        request.audited_version = request.audited_version or self._ledger.version
+        seen, outcome = request.evidence, request.outcome
+        request.attempt.audited_version = request.attempt.audited_version or self._ledger.version
         if not audits.audit(self._fleet, request):
             return
-        found = verdict.judge(request, config)
-        again = verdict.erasure_would_help(request, found, config)
+        found = verdict.judge(seen, config, self._method.exact)
+        again = verdict.erasure_would_help(seen, found, config)
         if again and self._erase_again(" ".join(found.reasons)):
             return
-        request.irr = regeneration(request.before.fsr, request.after.fsr, request.floor.fsr)
-        request.behaviour, request.utility = found.behaviour, found.utility
-        request.limits = config.model_dump(include={"max_irr", "max_sr_drop", "bli_margin"})
-        request.reasons += found.reasons
-        self._begin_purge()
+        outcome.irr = regeneration(seen.before.fsr, seen.after.fsr, seen.floor.fsr)
+        outcome.behaviour, outcome.utility = found.behaviour, found.utility
+        outcome.limits = config.model_dump(include={"max_irr", "max_sr_drop", "bli_margin"})
+        outcome.reasons += found.reasons
+        self._begin_purge("judged")
 
-    def _erase_again(self, reason: str) -> bool:
-        """Quarantine all that has any influence and go back to the erasure, if limits allow."""
-        request = self._request
-        if request.method != "mute" or len(request.setbacks) + 1 >= self._config.max_erasures:
-            return False
-        again = request.model_copy(update={"setbacks": [*request.setbacks, reason]})
-        plan = planning.plan(self._fleet, again)
-        if not plan.erasers or plan.seconds > request.deadline_s - self._ledger.now():
-            return False
-        log.warning("Request %d erases again. %s", request.id, reason)
-        request.begin_again(reason, plan)
-        self._trace()
-        return True
-
-    def _give_up(self, reason: str) -> None:
-        """The data goes all the same, and what it shaped is contained."""
-        self._request.reasons.append(reason)
-        self._trace()
-        self._begin_purge()
-
-    def _begin_purge(self) -> None:
-        request = self._request
-        request.purge_below = request.erased_version or self._ledger.version + 1
-        request.stage = "purge"
-
-    def _confirm(self) -> None:
+    def _purge(self) -> None:
+        """Nodes purge when they sync. This waits for their word."""
         ledger, request = self._ledger, self._request
         earlier = completion.overlapping(request, ledger.requests())
         waiting = completion.unconfirmed(request) or any(each.stage != "closed" for each in earlier)
@@ -231,6 +138,64 @@ class Deletion:
             return
         # The receipt must not close over files that a crash has left.
         ledger.purge_files()
-        request.reasons += completion.last_objections(request, ledger.requests())
-        request.shared_with = [each.id for each in earlier]
-        request.stage = "closed"
+        request.outcome.reasons += completion.last_objections(request, ledger.requests())
+        request.outcome.shared_with = [each.id for each in earlier]
+        request.move("confirmed")
+
+    def _obstacle(self) -> str | None:
+        """Why the request can get no further."""
+        fleet, request = self._fleet, self._request
+        if self._ledger.now() > request.deadline_s:
+            away = {*request.reach.suspects, *request.holders} - {*fleet.ready()}
+            cause = f", with {', '.join(sorted(away))} absent or resting" if away else ""
+            return f"The deadline passed in the {request.stage} stage{cause}."
+        if request.stage == "seal":
+            return None
+        if not fleet.remaining():
+            return "No node is left to repair and audit the adapter."
+        if not self._method.exact and (gone := request.reach.retired.keys() & {*request.holders}):
+            return f"{', '.join(sorted(gone))} is retired, and was needed for the audit."
+        return None
+
+    def _trace_again(self) -> None:
+        """A late holder joins an erasure that is not over yet. Else it fails the request."""
+        request, shaped_from, seen = (
+            self._request,
+            self._request.shaped_from,
+            self._request.evidence,
+        )
+        tracing.trace(self._fleet, request)
+        if request.stage in ("baseline", "erase"):
+            request.attempt.schedule = None
+            request.move("plan outdated")
+            if {*request.holders} - {*seen.sightings} or request.shaped_from != shaped_from:
+                # The witnesses so far saw only part of the forget set.
+                seen.drop_baseline()
+            if request.shaped_from != shaped_from:
+                seen.scratch_as_of = None
+
+    def _erase_again(self, reason: str) -> bool:
+        """Quarantine all that has any influence and go back to the erasure, if limits allow."""
+        request, setbacks = self._request, [*self._request.setbacks, reason]
+        if not self._method.scheduled or len(setbacks) >= self._config.max_erasures:
+            return False
+        plan = planning.plan(self._fleet, request.model_copy(update={"setbacks": setbacks}))
+        if not plan.erasers or plan.seconds > request.deadline_s - self._ledger.now():
+            return False
+        log.warning("Request %d erases again. %s", request.id, reason)
+        request.setbacks, request.attempt = setbacks, Attempt(schedule=plan)
+        request.evidence.drop_audit()
+        request.move("setback")
+        tracing.trace(self._fleet, request)
+        return True
+
+    def _give_up(self, reason: str) -> None:
+        """The data goes all the same, and what it shaped is contained."""
+        self._request.outcome.reasons.append(reason)
+        tracing.trace(self._fleet, self._request)
+        self._begin_purge("given up")
+
+    def _begin_purge(self, event: str) -> None:
+        request = self._request
+        request.outcome.purge_below = request.attempt.erased_version or self._ledger.version + 1
+        request.move(event)

@@ -1,7 +1,7 @@
 """Keeping a request's γ true to the ledger and to what the nodes have reported."""
 
 from coordinator.deletion.request import Request
-from coordinator.ledger.ledger import Ledger
+from coordinator.fleet.nodes import Fleet
 from coordinator.method.influence import replay
 from coordinator.protocol.wire.messages import Arrival
 
@@ -9,22 +9,40 @@ _EVERYTHING = Arrival(trained_from=0, collected_under=None, weight=1e12)
 """What is assumed of a node that cannot say what it held: all its data, from the start."""
 
 
-def trace(ledger: Ledger, request: Request, eta: float) -> None:
+def trace(fleet: Fleet, request: Request) -> None:
+    request.reach.lost = _lost(fleet, request)
+    extend(fleet, request)
+
+
+def extend(fleet: Fleet, request: Request) -> None:
     """γ ends at the erasure, so that what the erased adapter collects is not quarantined."""
-    arrivals = {node: [_EVERYTHING] for node in request.suspects}
-    arrivals |= {node: list(done.arrivals) for node, done in request.compliance.items()}
-    for node, first in request.restored.items():
+    arrivals = {node: [_EVERYTHING] for node in request.reach.suspects}
+    arrivals |= {node: list(done.arrivals) for node, done in request.reach.compliance.items()}
+    for node, first in request.reach.restored.items():
         arrivals[node].append(_EVERYTHING.model_copy(update={"trained_from": first}))
-    arrivals |= {node: [_EVERYTHING] for node in request.lost}
-    gamma = replay(ledger.steps(), arrivals, request.version, eta)
-    request.gamma = gamma[: request.erased_version or request.purge_below]
-    request.traced_arrivals = _arrivals(request)
+    arrivals |= {node: [_EVERYTHING] for node in request.reach.lost}
+    gamma = replay(fleet.ledger.steps(), arrivals, request.version, fleet.testbed.deletion.eta)
+    request.gamma = gamma[: request.attempt.erased_version or request.outcome.purge_below]
+    request.reach.traced_arrivals = _arrivals(request)
 
 
 def outdated(request: Request) -> bool:
     """Whether a node that was away has since reported forget data."""
-    return bool(request.gamma) and request.traced_arrivals != _arrivals(request)
+    return bool(request.gamma) and request.reach.traced_arrivals != _arrivals(request)
+
+
+def _lost(fleet: Fleet, request: Request) -> list[str]:
+    """Nodes that may have trained on the forget set, and can no longer say."""
+    ledger, reach = fleet.ledger, request.reach
+    left = ledger.enrolled().keys() - {*fleet.testbed.node_names}
+    left |= ledger.retired().keys() - reach.compliance.keys()
+    deleted = {each.selection.target.node for each in ledger.requests() if each.id < request.id}
+    unheard = ({*reach.suspects} - reach.compliance.keys()) & reach.retired.keys()
+    lost = sorted((ledger.replaced_stores() | left) - deleted)
+    return [node for node in lost if node in unheard or request.selection.target.may_be_on(node)]
 
 
 def _arrivals(request: Request) -> int:
-    return len(request.restored) + sum(len(done.arrivals) for done in request.compliance.values())
+    return len(request.reach.restored) + sum(
+        len(done.arrivals) for done in request.reach.compliance.values()
+    )

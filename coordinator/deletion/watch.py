@@ -10,29 +10,45 @@ from coordinator.protocol.wire.messages import Review, Reviewed, total
 def alarm(fleet: Fleet, request: Request) -> str | None:
     """Note how often the last round showed the habit. Why it cannot pass, if it showed that."""
     version = fleet.ledger.version - 1
-    if request.deleted_task or version < (request.watch_from or 0) or version in request.canaries:
+    if (
+        request.deleted_task
+        or version < (request.attempt.watch_from or 0)
+        or version in request.evidence.canaries
+    ):
         return None
     if (seen := audits.recall(fleet, request, [version])) is None:
         return None
-    request.canaries[version] = habit = total(seen.habits.values())
-    return verdict.alarm(request, habit, fleet.testbed.deletion) if request.particular else None
+    request.evidence.canaries[version] = habit = total(seen.habits.values())
+    return (
+        verdict.alarm(request.evidence, habit, fleet.testbed.deletion)
+        if request.evidence.particular
+        else None
+    )
 
 
 def review(fleet: Fleet, request: Request) -> None:
     """Each node once. One that is away for all these rounds keeps its quarantine."""
-    asked = [node for node in fleet.workers() if node not in request.reviewed]
+    asked = [node for node in fleet.workers() if node not in request.reach.reviewed]
     if not asked or not request.examined:
         return
     others = [each for each in fleet.ledger.requests() if each.id != request.id]
     judges = [each for each in (request, *others) if each.examined and not each.purging]
     tasks = {
-        each.id: tuple(sorted({t for node in each.particular for t in each.sightings[node].tasks}))
+        each.id: tuple(
+            sorted(
+                {
+                    t
+                    for node in each.evidence.particular
+                    for t in each.evidence.sightings[node].tasks
+                }
+            )
+        )
         for each in judges
-        if each.particular and not each.deleted_task
+        if each.evidence.particular and not each.deleted_task
     }
     panel = fleet.ledger.panel(judges)
     job = Review(epoch=fleet.epoch, request=request.id, panel=panel, tasks=tasks)
     for node, reply in fleet.ask(dict.fromkeys(asked, job), Reviewed).items():
-        request.reviewed.append(node)
-        if done := request.compliance.get(node):
-            request.compliance[node] = done.model_copy(update={"effort": reply.effort})
+        request.reach.reviewed.append(node)
+        if done := request.reach.compliance.get(node):
+            request.reach.compliance[node] = done.model_copy(update={"effort": reply.effort})

@@ -37,9 +37,9 @@ def _scratch(fleet: Fleet, request: Request) -> bool:
     """The newest unshaped version after long rounds on unshaped data. Its FSR is the floor."""
     files, requests = fleet.ledger.files, fleet.ledger.requests()
     shaped_from = request.shaped_from or 1
-    if request.scratch_as_of != len(requests):
-        request.scratch_rounds = 0
-    while (turn := request.scratch_rounds) < SCRATCH_ROUNDS:
+    if request.evidence.scratch_as_of != len(requests):
+        request.evidence.scratch_rounds = 0
+    while (turn := request.evidence.scratch_rounds) < SCRATCH_ROUNDS:
         base = files.scratch(request.id) if turn else _unshaped(files, requests, shaped_from)
         job = TrainScratch(
             epoch=fleet.epoch, request=request.id, version=shaped_from - 1, adapter=base, turn=turn
@@ -49,8 +49,8 @@ def _scratch(fleet: Fleet, request: Request) -> bool:
         if not updates or fleet.overtaken:
             return False
         files.save_scratch(request.id, merge_updates(base, updates, []))
-        request.scratch_as_of, request.scratch_rounds = len(requests), turn + 1
-        request.fitted = []
+        request.evidence.scratch_as_of, request.evidence.scratch_rounds = len(requests), turn + 1
+        request.evidence.fitted = []
     return True
 
 
@@ -60,26 +60,30 @@ def _unshaped(files: TensorFiles, requests: Sequence[Request], shaped_from: int)
         version
         for each in requests
         if each.shaped_from
-        for version in range(each.shaped_from, each.erased_version or shaped_from)
+        for version in range(each.shaped_from, each.attempt.erased_version or shaped_from)
     }
     return files.version(files.newest_before(shaped_from, but=others))
 
 
 def _fit(fleet: Fleet, request: Request) -> bool:
     """A holder whose data has no behaviour of its own needs no second witness."""
-    needed = {n for n in request.holders if request.standouts.get(n, "particular") == "particular"}
-    missing = needed - {*request.fitted}
+    needed = {
+        n
+        for n in request.holders
+        if request.evidence.standouts.get(n, "particular") == "particular"
+    }
+    missing = needed - {*request.evidence.fitted}
     scratch = fleet.ledger.files.scratch(request.id)
     job = FitWitness(epoch=fleet.epoch, request=request.id, adapter=scratch)
     asked = {node: job for node in fleet.ready() if node in missing}
     for node, reply in fleet.ask(asked, Fitted, check=partial(_check, scratch)).items():
         if reply.witness:
             fleet.ledger.files.save_witness(request.id, node, reply.witness)
-        request.sightings[node] = reply.sighting
-        request.fitted.append(node)
-        if node in request.standouts and not reply.sighting.sees:
-            request.standouts[node] = "unknown"
-    return missing <= {*request.fitted}
+        request.evidence.sightings[node] = reply.sighting
+        request.evidence.fitted.append(node)
+        if node in request.evidence.standouts and not reply.sighting.sees:
+            request.evidence.standouts[node] = "unknown"
+    return missing <= {*request.evidence.fitted}
 
 
 def _check(scratch: Adapter, fitted: Fitted) -> None:
@@ -93,8 +97,8 @@ def _check(scratch: Adapter, fitted: Fitted) -> None:
 
 
 def _compare(fleet: Fleet, request: Request) -> bool:
-    new = [node for node in request.fitted if node not in request.standouts]
-    tasks = {node: each for node in new if (each := request.sightings[node].tasks)}
+    new = [node for node in request.evidence.fitted if node not in request.evidence.standouts]
+    tasks = {node: each for node in new if (each := request.evidence.sightings[node].tasks)}
     replies = {}
     if tasks:
         job = Compare(
@@ -108,5 +112,5 @@ def _compare(fleet: Fleet, request: Request) -> bool:
             return False
     for node in new:
         retained = [each.holders[node] for each in replies.values() if node in each.holders]
-        request.standouts[node] = standout(request.sightings[node], retained)
+        request.evidence.standouts[node] = standout(request.evidence.sightings[node], retained)
     return True

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping
 
 from coordinator.fleet.transport import Transport
-from coordinator.ledger import hold_log
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
@@ -51,6 +50,15 @@ class Fleet:
         """The same, of all nodes in the config."""
         return set(self.testbed.node_names) - self.ledger.departed()
 
+    def known(self) -> set[str]:
+        """The nodes of the config, and all that have ever joined."""
+        return {*self.testbed.node_names, *self.ledger.enrolled()}
+
+    def emptied(self) -> set[str]:
+        """Deleted clients that have purged all they had, and may be switched off."""
+        named = ((each, each.selection.target.node) for each in self.ledger.requests())
+        return {node for each, node in named if node and each.reach.confirmed_by(node)}
+
     def quorum(self) -> int:
         return max(1, min(self.testbed.training.quorum, len(self.remaining())))
 
@@ -83,16 +91,16 @@ class Fleet:
     def sync(self) -> None:
         """Bring every online node up to the ledger's orders. Their reports can add to those."""
         while True:
-            with self.ledger.db.transaction():
+            with self.ledger.transaction():
                 self.epoch, requests = self.ledger.epoch, self.ledger.requests()
-                holds = hold_log.read(self.ledger)
+                manual = self.ledger.manual_quarantines()
             online = self.transport.online()
             behind = online.keys() - set(self.synced())
             sync = Sync(
-                ledger=self.ledger.db.id,
+                ledger=self.ledger.id,
                 epoch=self.epoch,
                 orders=tuple(request.order() for request in requests),
-                manual=holds,
+                manual=manual,
                 trained=self.ledger.last_trained() if behind else {},
             )
             newest = max((each.id for each in requests if each.stage != "closed"), default=None)
@@ -105,46 +113,41 @@ class Fleet:
                 return
 
     def _record(self, node: str, synced: Synced) -> None:
-        with self.ledger.db.transaction():
+        with self.ledger.transaction():
             self.ledger.enrol(node, synced.store)
             if synced.forgotten_from is not None:
                 self.ledger.note_restored(node, synced.forgotten_from)
-            restored = self.ledger.restored().get(node)
-            if any(each.has_emptied(node) for each in self.ledger.requests()):
-                restored = None
-            forced = {hold.request for hold in hold_log.read(self.ledger)}
+            restored = None if node in self.emptied() else self.ledger.restored().get(node)
+            forced = {each.request for each in self.ledger.manual_quarantines()}
             for request in self.ledger.requests():
-                done, known = synced.requests.get(request.id), request.compliance.get(node)
-                if done and request.confirmed_by(node) and request.id in forced:
+                done, known = synced.requests.get(request.id), request.reach.compliance.get(node)
+                if done and request.reach.confirmed_by(node) and request.id in forced:
                     self.record_efforts(node, {request.id: done.effort})
-                elif done and not request.confirmed_by(node):
+                elif done and not request.reach.confirmed_by(node):
                     if not known and restored is not None and request.may_cover(node, done):
-                        request.restored[node] = restored
+                        request.reach.restored[node] = restored
                     if known and (
                         done.sealed < known.sealed or {*known.arrivals} - {*done.arrivals}
                     ):
                         # The node has lost data. What it once trained on still counts.
                         done = known.model_copy(update={"purged": done.purged})
-                    request.compliance[node] = done
-                    request.digests = sorted({*request.digests, *done.digests})
+                    request.reach.compliance[node] = done
+                    request.reach.digests = sorted({*request.reach.digests, *done.digests})
                     self.ledger.save_request(request)
 
     def record_efforts(self, node: str, efforts: Mapping[int, Effort]) -> None:
         """Totals only rise. A store that was restored from a backup reports lower ones."""
-        with self.ledger.db.transaction():
+        with self.ledger.transaction():
             for request in self.ledger.requests():
-                done, effort = request.compliance.get(node), efforts.get(request.id)
+                done, effort = request.reach.compliance.get(node), efforts.get(request.id)
                 if done and effort and _at_least(effort, done.effort):
-                    request.compliance[node] = done.model_copy(update={"effort": effort})
+                    request.reach.compliance[node] = done.model_copy(update={"effort": effort})
                     self.ledger.save_request(request)
 
     def _same_model(self, node: str, fingerprint: str) -> bool:
-        if self.ledger.version < 0:
-            self.ledger.db.set("fingerprint", self.ledger.db.setting("fingerprint", fingerprint))
-        shared = self.ledger.db.setting("fingerprint")
-        if fingerprint != shared:
+        if fingerprint != (shared := self.ledger.fingerprint(fingerprint)):
             self._complain(node, f"It runs {fingerprint}, and the shared adapter is for {shared}.")
-        return bool(fingerprint == shared)
+        return fingerprint == shared
 
     def _complain(self, node: str, problem: str) -> None:
         if self.problems.get(node) != problem:

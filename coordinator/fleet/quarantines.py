@@ -1,39 +1,41 @@
 """Operators' own quarantines and releases. Nodes take them with their orders."""
 
-from coordinator.deletion import intake
+from typing import Literal
+
+from coordinator.fleet import survey
 from coordinator.fleet.nodes import Fleet
-from coordinator.ledger import hold_log
 from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.wire.commands import SetQuarantine
-from coordinator.protocol.wire.messages import ManualQuarantine
-from coordinator.receipts.building import Document
+from coordinator.protocol.wire.messages import ManualQuarantine, Selection
 
 
-def place(fleet: Fleet, command: SetQuarantine, operator: str) -> Document:
-    ledger = fleet.ledger
-    command = command.model_copy(update={"selection": intake.by_name(fleet, command.selection)})
-    found = intake.locate(fleet, command.selection)
+class Quarantined(Selection):
+    action: Literal["quarantine", "release"]
+    request: int | None
+    selected: dict[str, int]
+    absent: list[str]
+
+
+def place(fleet: Fleet, command: SetQuarantine, operator: str) -> Quarantined:
+    selection = survey.by_name(fleet, command.selection)
+    found, requests = survey.locate(fleet, selection), {r.id: r for r in fleet.ledger.requests()}
     if command.request is not None:
-        methods = {request.id: request.method for request in ledger.requests()}
-        if command.request not in methods:
-            raise unknown("request", str(command.request), map(str, methods))
-        if methods[command.request] == "rewind":
+        if command.request not in requests:
+            raise unknown("request", str(command.request), map(str, requests))
+        if requests[command.request].method.exact:
             raise MuteError("What a rewind has set aside stays out, or it would not be exact.")
-    hold = ManualQuarantine(
-        **command.model_dump(),
-        digests=tuple(found.digests) if command.selection.granularity == "client" else (),
-        newest_request=len(ledger.requests()),
+    change = ManualQuarantine(
+        **command.model_dump(exclude={"selection"}),
+        selection=selection,
+        digests=tuple(found.digests) if selection.target.node else (),
+        newest_request=len(fleet.ledger.requests()),
         operator=operator,
     )
-    hold_log.add(ledger, hold)
-    counts = {
-        node: each.demonstrations + each.collected for node, each in found.inventories.items()
-    }
-    return {
-        "granularity": hold.selection.granularity,
-        "targets": list(hold.selection.targets),
-        "action": "release" if hold.release else "quarantine",
-        "request": hold.request,
-        "selected": counts,
-        "absent": found.absent,
-    }
+    fleet.ledger.add_manual_quarantine(change)
+    return Quarantined(
+        **dict(selection),
+        action="release" if command.release else "quarantine",
+        request=command.request,
+        selected=found.counts,
+        absent=found.absent,
+    )

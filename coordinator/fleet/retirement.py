@@ -2,16 +2,21 @@
 
 from coordinator.fleet.nodes import Fleet
 from coordinator.protocol.errors import MuteError, unknown
+from coordinator.protocol.wire.codec import Record
 from coordinator.protocol.wire.commands import Retire
-from coordinator.receipts.building import Document
 
 
-def retire(fleet: Fleet, command: Retire, operator: str) -> Document:
+class Retirement(Record):
+    node: str
+    retired: bool
+
+
+def retire(fleet: Fleet, command: Retire, operator: str) -> Retirement:
     """Open requests learn of it at their next step. Closed ones stay as they are."""
     ledger, node = fleet.ledger, command.node
-    if node not in (known := {*fleet.testbed.node_names, *ledger.enrolled()}):
+    if node not in (known := fleet.known()):
         raise unknown("node", node, known)
-    with ledger.db.transaction():
+    with ledger.transaction():
         retired = ledger.retired()
         if command.undo:
             retired.pop(node, None)
@@ -23,4 +28,4 @@ def retire(fleet: Fleet, command: Retire, operator: str) -> Document:
         else:
             retired.setdefault(node, operator)
         ledger.save_retired(retired)
-    return {"node": node, "retired": not command.undo}
+    return Retirement(node=node, retired=not command.undo)

@@ -72,7 +72,7 @@ def run_round(fleet: Fleet, repair_for: int | None = None, among: Container[str]
     if len(updates) < needed:
         return False
     merged = merge_updates(base, updates, ledger.files.subspaces(requests))
-    with ledger.db.transaction():
+    with ledger.transaction():
         if fleet.overtaken:
             log.info("Dropped the round on version %d: a request has sealed data since.", version)
             return False

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from coordinator.ledger.files import TensorFiles
-from coordinator.protocol.host.storage import Database
+from coordinator.protocol.host.database import Database
 
 Subject = Literal["version", "request"]
 

@@ -99,7 +99,9 @@ def _check_adapters(db: sqlite3.Connection, files: TensorFiles, versions: Sequen
     # Read after the files, since a purge may have begun meanwhile.
     requests = [Request.model_validate_json(text) for _, text in db.execute(chain.REQUESTS)]
     [(thinned,)] = db.execute("SELECT MAX(value) FROM settings WHERE key = 'thinned_to'")
-    purgeable = range(1, max(1 + (thinned or 0), *(each.purge_below or 0 for each in requests)))
+    purgeable = range(
+        1, max(1 + (thinned or 0), *(each.outcome.purge_below or 0 for each in requests))
+    )
     for link, digest in found.items():
         if digest is None and link.adapter and link.id not in purgeable:
             raise _Mismatch(f"the adapter of version {link.id} is gone, and no request purged it")

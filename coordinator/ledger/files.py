@@ -96,10 +96,14 @@ class TensorFiles:
         kept = [each for each in range(newest + 1) if each in in_use or each not in shaped]
         remove_all_but(self._adapters, map(self.version_file, kept))
         # One from before the newest request may have learned from its forget set.
-        fresh = [request for request in live if request.scratch_as_of == len(requests)]
+        fresh = [request for request in live if request.evidence.scratch_as_of == len(requests)]
         scratch = [self._scratch(request.id) for request in fresh]
-        scratch += [self._witness(request.id, node) for request in fresh for node in request.fitted]
-        scratch += [self._relearned(r.id) for r in live if r.relearned_as_of == len(requests)]
+        scratch += [
+            self._witness(request.id, node) for request in fresh for node in request.evidence.fitted
+        ]
+        scratch += [
+            self._relearned(r.id) for r in live if r.evidence.relearned_as_of == len(requests)
+        ]
         remove_all_but(self._requests, scratch + self._live_subspaces(requests))
 
     def _live_subspaces(self, requests: Sequence[Request]) -> list[Path]:

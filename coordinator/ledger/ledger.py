@@ -4,25 +4,40 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
 
 from coordinator.deletion.request import Request
 from coordinator.ledger import chain, schema
 from coordinator.ledger.files import TensorFiles
 from coordinator.method.contributions import Contributions
 from coordinator.method.influence import Kind, Step
-from coordinator.protocol.host.storage import Database
+from coordinator.protocol.host.database import Database
 from coordinator.protocol.wire import panel
 from coordinator.protocol.wire.codec import Adapter
-from coordinator.protocol.wire.messages import Counts, Tally
+from coordinator.protocol.wire.messages import Counts, ManualQuarantine, Tally
+
+_MANUAL = TypeAdapter(tuple[ManualQuarantine, ...])
+
+
+class Row(NamedTuple):
+    """How a version came about. Its rollouts were made by the one before."""
+
+    kind: Kind
+    finished_s: float
+    rollouts: int
+    successes: int
 
 
 class Ledger:
     def __init__(self, folder: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self.folder = folder
-        self.files = TensorFiles(folder, lambda version: chain.linked_adapter(self.db, version))
-        self.db: Database = schema.open_database(self.file(folder), self.files)
-        self._clock = clock
-        self._origin = clock() - float(self.db.setting("clock_s", 0))
+        self.files = TensorFiles(folder, lambda version: chain.linked_adapter(self._db, version))
+        self._db: Database = schema.open_database(self.file(folder), self.files)
+        self.transaction, self.close = self._db.transaction, self._db.close
+        self.id, self._clock = self._db.id, clock
+        self._origin = clock() - float(self._db.setting("clock_s", 0))
 
     @staticmethod
     def file(folder: Path) -> Path:
@@ -33,25 +48,45 @@ class Ledger:
         return self._clock() - self._origin
 
     def save_clock(self) -> None:
-        self.db.set("clock_s", self.now())
+        self._db.set("clock_s", self.now())
 
     @property
     def epoch(self) -> int:
         """Rises whenever there is something new that nodes must do about a request."""
-        return int(self.db.setting("epoch", 0))
+        return int(self._db.setting("epoch", 0))
 
     @property
     def paused(self) -> bool:
-        return bool(self.db.setting("paused", False))
+        return bool(self._db.setting("paused", False))
+
+    def set_paused(self, paused: bool) -> None:
+        self._db.set("paused", paused)
 
     @property
     def target_round(self) -> int:
-        return int(self.db.setting("target_round", 0))
+        return int(self._db.setting("target_round", 0))
+
+    def run_until(self, round: int) -> None:
+        self._raise_to("target_round", round)
+
+    def note_thinned(self, version: int) -> None:
+        """The files of versions up to this one may be missing, without a request to explain it."""
+        self._raise_to("thinned_to", version)
+
+    def _raise_to(self, key: str, value: int) -> None:
+        with self.transaction():
+            self._db.set(key, max(value, self._db.setting(key, 0)))
+
+    def fingerprint(self, offered: str) -> str:
+        """Of the model that the adapters are for. The first node to join decides it."""
+        if self.version < 0:
+            self._db.set("fingerprint", self._db.setting("fingerprint", offered))
+        return str(self._db.setting("fingerprint"))
 
     @property
     def version(self) -> int:
         """The newest version, or -1 before there is one."""
-        return int(self.db.rows("SELECT COALESCE(MAX(version), -1) FROM versions")[0][0])
+        return int(self._db.rows("SELECT COALESCE(MAX(version), -1) FROM versions")[0][0])
 
     @property
     def round(self) -> int:
@@ -61,11 +96,11 @@ class Ledger:
         """How many versions of a kind follow version `after`; with `request`, for that one."""
         statement = """SELECT COUNT(*) FROM versions
             WHERE kind = ? AND version > ? AND request IS COALESCE(?, request)"""
-        return int(self.db.rows(statement, kind, after, request)[0][0])
+        return int(self._db.rows(statement, kind, after, request)[0][0])
 
     def pace(self) -> tuple[float, float] | None:
         """The mean β, and the mean duration in seconds, of the last five normal rounds."""
-        beta, seconds = self.db.rows(
+        beta, seconds = self._db.rows(
             """SELECT AVG(beta), AVG(finished_s - started_s) FROM
             (SELECT * FROM versions WHERE kind = 'round' ORDER BY version DESC LIMIT 5)"""
         )[0]
@@ -83,34 +118,50 @@ class Ledger:
         source: int = 0,
     ) -> int:
         """`source` is the version that a rewind copies."""
-        with self.db.transaction():
+        with self.transaction():
             version, now = self.version + 1, self.now()
             digest = self.files.save_version(version, adapter)
             times = {"started_s": now if started_s is None else started_s, "finished_s": now}
             origin = {"kind": kind, "request": request, "source": source}
-            self.db.insert("versions", version=version, beta=beta, **origin, **times)
+            self._db.insert("versions", version=version, beta=beta, **origin, **times)
             if counts:
                 self._add_contributions(version, counts)
-            chain.link_version(self.db, version, digest)
+            chain.link_version(self._db, version, digest)
             self.save_clock()
         return version
 
+    def add_erased(self, request: Request, kind: Kind, adapter: Adapter, last: bool = True) -> None:
+        """A method's result. The `last` one ends the erase stage, in the same transaction."""
+        with self.transaction():
+            source = request.attempt.rewound_to or 0
+            version = self.add_version(kind, adapter, request=request.id, source=source)
+            if last:
+                request.attempt.erased_version = version
+                request.move("erased")
+            self.save_request(request)
+
     def _add_contributions(self, version: int, counts: Mapping[str, Counts]) -> None:
-        stored = dict(map(tuple, self.db.rows("SELECT name, counts FROM nodes")))
+        stored = dict(map(tuple, self._db.rows("SELECT name, counts FROM nodes")))
         trained = [node for node, each in counts.items() if each.size]
         last = {node: Counts.model_validate_json(stored[node]) for node in trained}
-        schema.write_contributions(self.db, version, Contributions.of(counts, last))
+        schema.write_contributions(self._db, version, Contributions.of(counts, last))
         for node in trained:
             now = counts[node].model_dump_json()
-            self.db.rows("UPDATE nodes SET counts = ? WHERE name = ?", now, node)
+            self._db.rows("UPDATE nodes SET counts = ? WHERE name = ?", now, node)
 
     def steps(self) -> Iterator[Step]:
         """The history, as influence replay takes it."""
-        return schema.read_steps(self.db)
+        return schema.read_steps(self._db)
+
+    def timeline(self) -> list[Row]:
+        """By version."""
+        statement = """SELECT kind, finished_s, COALESCE(attempts, 0), COALESCE(successes, 0)
+            FROM versions LEFT JOIN contributions USING (version) ORDER BY version"""
+        return [Row(*each) for each in self._db.rows(statement)]
 
     def last_rollouts(self) -> Tally:
         """The verifier's word on the rollouts of the newest round that had any."""
-        rows = self.db.rows(
+        rows = self._db.rows(
             "SELECT successes, attempts FROM contributions WHERE attempts > 0 "
             "ORDER BY version DESC LIMIT 1"
         )
@@ -118,77 +169,90 @@ class Ledger:
         return Tally(hits=hits, rollouts=rollouts)
 
     def enrol(self, node: str, store: str) -> None:
-        self.db.rows("INSERT OR IGNORE INTO nodes (name, first_store) VALUES (?, ?)", node, store)
-        self.db.rows("UPDATE nodes SET store = ? WHERE name = ?", store, node)
+        self._db.rows("INSERT OR IGNORE INTO nodes (name, first_store) VALUES (?, ?)", node, store)
+        self._db.rows("UPDATE nodes SET store = ? WHERE name = ?", store, node)
 
     def replaced_stores(self) -> set[str]:
         """The nodes that have come back with another store than they first joined with."""
-        return {row[0] for row in self.db.rows("SELECT name FROM nodes WHERE store != first_store")}
+        return {
+            row[0] for row in self._db.rows("SELECT name FROM nodes WHERE store != first_store")
+        }
 
     def last_trained(self) -> dict[str, int]:
         """By node, the version that its last merged update was built on."""
-        rows = self.db.rows("SELECT nodes, MAX(version) FROM contributions GROUP BY 1 ORDER BY 2")
+        rows = self._db.rows("SELECT nodes, MAX(version) FROM contributions GROUP BY 1 ORDER BY 2")
         return {node: version - 1 for nodes, version in rows for node in json.loads(nodes)}
 
     def restored(self) -> dict[str, int]:
         """Nodes that have come back from a backup, each with the first version that it forgot."""
-        return dict(json.loads(self.db.setting("restored", "{}")))
+        return dict(json.loads(self._db.setting("restored", "{}")))
 
     def note_restored(self, node: str, forgotten_from: int) -> None:
         known = self.restored()
         known[node] = min(forgotten_from, known.get(node, forgotten_from))
-        self.db.set("restored", json.dumps(known))
+        self._db.set("restored", json.dumps(known))
 
     def enrolled(self) -> dict[str, int]:
         """Every node that has ever joined, and the bytes that it has sent."""
-        return dict(map(tuple, self.db.rows("SELECT name, uplink_bytes FROM nodes")))
+        return dict(map(tuple, self._db.rows("SELECT name, uplink_bytes FROM nodes")))
 
     def count_uplink(self, node: str, size: int) -> None:
-        self.db.rows("UPDATE nodes SET uplink_bytes = uplink_bytes + ? WHERE name = ?", size, node)
+        self._db.rows("UPDATE nodes SET uplink_bytes = uplink_bytes + ? WHERE name = ?", size, node)
 
     def requests(self) -> list[Request]:
-        rows = self.db.rows("SELECT record FROM requests ORDER BY id")
+        rows = self._db.rows("SELECT record FROM requests ORDER BY id")
         return [Request.model_validate_json(row[0]) for row in rows]
 
     def save_request(self, request: Request) -> None:
-        record = request.model_dump_json()
-        with self.db.transaction():
-            rows = self.db.rows("SELECT record FROM requests WHERE id = ?", request.id)
+        record = request.stored()
+        with self.transaction():
+            rows = self._db.rows("SELECT record FROM requests WHERE id = ?", request.id)
             if rows and rows[0][0] == record:
                 return
             if not rows or Request.model_validate_json(rows[0][0]).order() != request.order():
-                self.db.set("epoch", self.epoch + 1)
-            self.db.rows(
+                self._db.set("epoch", self.epoch + 1)
+            self._db.rows(
                 """INSERT INTO requests (id, record) VALUES (?, ?)
                 ON CONFLICT (id) DO UPDATE SET record = excluded.record""",
                 *(request.id, record),
             )
-            chain.link_request(self.db, request.id)
+            chain.link_request(self._db, request.id)
+
+    def link(self, request: int) -> chain.Link | None:
+        """The request's newest link in the chain, unless its record no longer matches that."""
+        link = chain.latest_link(self._db, request)
+        return link if link and link.digest == chain.request_digest(self._db, request) else None
+
+    def manual_quarantines(self) -> tuple[ManualQuarantine, ...]:
+        """Oldest first."""
+        return _MANUAL.validate_json(self._db.setting("holds", "[]"))
+
+    def add_manual_quarantine(self, new: ManualQuarantine) -> None:
+        """Once for a token. The epoch rises, so a round that is under way is not merged."""
+        with self.transaction():
+            earlier = self.manual_quarantines()
+            if new.token not in (each.token for each in earlier):
+                self._db.set("holds", _MANUAL.dump_json((*earlier, new)).decode())
+                self._db.set("epoch", self.epoch + 1)
 
     def panel(self, requests: Iterable[Request]) -> Adapter:
         """The witnesses of those of `requests` that have all of theirs, for a job to bring."""
         newest = len(self.requests())
-        ready = (
-            each
-            for each in requests
-            if each.scratch_as_of == newest and not each.purging
-            if {*each.holders} <= each.standouts.keys() and {*each.particular} <= {*each.fitted}
-        )
-        return panel.pack({r.id: self.files.witnesses(r.id, r.particular) for r in ready})
+        ready = {each.id: each.evidence.particular for each in requests if each.can_score(newest)}
+        return panel.pack({id: self.files.witnesses(id, nodes) for id, nodes in ready.items()})
 
     def purge_files(self) -> None:
         self.files.purge(self.requests(), self.version)
 
     def deleted_clients(self) -> set[str]:
-        selections = (request.selection for request in self.requests())
-        return {s.targets[0] for s in selections if s.granularity == "client"}
+        return {node for each in self.requests() if (node := each.selection.target.node)}
 
     def retired(self) -> dict[str, str]:
         """Nodes that are no longer waited for, each with the operator who said so."""
-        return dict(json.loads(self.db.setting("retired", "{}")))
+        return dict(json.loads(self._db.setting("retired", "{}")))
 
     def save_retired(self, retired: Mapping[str, str]) -> None:
-        self.db.set("retired", json.dumps(retired))
+        self._db.set("retired", json.dumps(retired))
 
     def departed(self) -> set[str]:
         """Nodes that take no further part in training."""
@@ -197,10 +261,10 @@ class Ledger:
     def charge(self, request: int, size: int) -> None:
         """Count uplink that there would not have been without a request."""
         statement = "UPDATE requests SET uplink_bytes = uplink_bytes + ? WHERE id = ?"
-        self.db.rows(statement, size, request)
+        self._db.rows(statement, size, request)
 
     def charged(self, request: int) -> int:
-        return int(self.db.rows("SELECT uplink_bytes FROM requests WHERE id = ?", request)[0][0])
+        return int(self._db.rows("SELECT uplink_bytes FROM requests WHERE id = ?", request)[0][0])
 
     def charged_adapters(self, request: int) -> float:
         """`charged`, in adapters. 0 while there is none to measure by."""

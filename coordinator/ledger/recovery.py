@@ -13,7 +13,7 @@ def replace_newest(ledger: Ledger, damage: Damaged) -> bool:
 
     Only a round is undone. The version before an erasure still has the deleted data in it.
     """
-    with ledger.db.transaction():
+    with ledger.transaction():
         newest = ledger.version
         from_a_round = ledger.count("round", newest - 1) or ledger.count("repair", newest - 1)
         if damage.file != ledger.files.version_file(newest) or not from_a_round:
@@ -23,7 +23,7 @@ def replace_newest(ledger: Ledger, damage: Damaged) -> bool:
         except Damaged:
             return False
         ledger.add_version("rewind", earlier, source=newest - 1)
-        ledger.db.set("thinned_to", newest)
+        ledger.note_thinned(newest)
     damage.file.unlink(missing_ok=True)
     log.warning("Version %d is damaged, so version %d is deployed again.", newest, newest - 1)
     return True

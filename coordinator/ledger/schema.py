@@ -11,7 +11,7 @@ from coordinator.ledger import chain
 from coordinator.ledger.files import TensorFiles
 from coordinator.method.contributions import CHANGE, PART, Contributions
 from coordinator.method.influence import Step
-from coordinator.protocol.host.storage import Database
+from coordinator.protocol.host.database import Database
 
 FORMAT = 2
 _NEW_IN_2 = (

@@ -1,8 +1,7 @@
 """What a request costs the robots: as planned, and as spent. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import ceil
-from typing import Any
 
 from coordinator.method.sampling import FEWEST, FEWEST_TO_PASS, most_rollouts
 from coordinator.protocol.config.testbed import Deletion, Training
@@ -16,22 +15,38 @@ Uses = Mapping[str, Mapping[Purpose, RobotUse]]
 """By node."""
 
 
-def document(uses: Uses) -> dict[str, Any]:
-    """Re-collection stands apart: it replaces data, and is no part of the audit."""
+class NodeUse(RobotUse):
+    """For the audits. Re-collection stands apart: it replaces data, and is no part of them."""
 
-    def summed(nodes: list[str], purposes: tuple[Purpose, ...]) -> dict[str, Any]:
+    recollection: RobotUse
+
+
+class Use(NodeUse):
+    purposes: dict[Purpose, RobotUse]
+    nodes: Mapping[str, NodeUse]
+
+
+class PlannedNodeUse(NodeUse):
+    watch: RobotUse
+
+
+class PlannedUse(Use):
+    nodes: Mapping[str, PlannedNodeUse]
+    most_rollouts: int
+
+
+def spent(uses: Uses) -> Use:
+    def summed(nodes: Iterable[str], *purposes: Purpose) -> RobotUse:
         parts = (uses[node].get(purpose, RobotUse()) for node in nodes for purpose in purposes)
-        return sum(parts, RobotUse()).model_dump()
+        return sum(parts, RobotUse())
 
-    everyone = sorted(uses)
-    return summed(everyone, _AUDITS) | {
-        "purposes": {purpose: summed(everyone, (purpose,)) for purpose in _AUDITS},
-        "recollection": summed(everyone, ("recollect",)),
-        "nodes": {
-            node: summed([node], _AUDITS) | {"recollection": summed([node], ("recollect",))}
-            for node in everyone
-        },
-    }
+    def on(*nodes: str) -> NodeUse:
+        return NodeUse(**dict(summed(nodes, *_AUDITS)), recollection=summed(nodes, "recollect"))
+
+    purposes = {purpose: summed(uses, purpose) for purpose in _AUDITS}
+    return Use(
+        **dict(on(*uses)), purposes=purposes, nodes={node: on(node) for node in sorted(uses)}
+    )
 
 
 def expected_rollouts(
@@ -56,7 +71,7 @@ def planned(
     rollout_s: Mapping[str, float | None],
     ordinary: int,
     most: int,
-) -> dict[str, Any]:
+) -> PlannedUse:
     """`exposed` has every node that will work, with what it may have to collect again."""
 
     def use(node: str, count: int) -> RobotUse:
@@ -68,7 +83,6 @@ def planned(
         | {"recollect": use(node, round(exposed[node]))}
         for place, node in enumerate(nodes)
     }
-    found = document(uses)
-    for node, each in found["nodes"].items():
-        each["watch"] = use(node, ordinary).model_dump()
-    return found | {"most_rollouts": most}
+    found = spent(uses)
+    by_node = {n: PlannedNodeUse(**dict(e), watch=use(n, ordinary)) for n, e in found.nodes.items()}
+    return PlannedUse(**found.model_dump(exclude={"nodes"}), nodes=by_node, most_rollouts=most)

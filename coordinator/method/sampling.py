@@ -7,8 +7,8 @@ A sample grows by half at a time, so its sizes do not depend on what it has show
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from coordinator.deletion.request import Request, When
 from coordinator.method import verdict
+from coordinator.method.evidence import Evidence, When
 from coordinator.method.statistics import Sample, difference, share
 from coordinator.protocol.config.testbed import Deletion
 
@@ -31,10 +31,11 @@ class Draw(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, request: Request, limits: Deletion, nodes: int) -> None:
-        self._request, self._limits = request, limits
-        self._most = most_rollouts(limits, nodes, len(request.holders))
-        self._follows_habit = request.has_habit and request.method != "rewind"
+    def __init__(
+        self, evidence: Evidence, limits: Deletion, most: dict[Figure, int], exact: bool = False
+    ) -> None:
+        self._evidence, self._limits, self._most = evidence, limits, most
+        self._follows_habit = evidence.has_habit and not exact
 
     def for_baseline(self) -> Draw | None:
         return _first(self._baseline())
@@ -49,22 +50,22 @@ class Sampler:
         yield self._up_to("before", "success", FEWEST)
 
     def _audit(self) -> Iterator[Draw]:
-        request, limits = self._request, self._limits
-        if verdict.utility(request, limits) == "reduced":
+        evidence, limits = self._evidence, self._limits
+        if verdict.utility(evidence, limits) == "reduced":
             # The request fails in any case, and this policy should drive no robot for it.
             return
         # The ordinary rollouts were made by the versions before the audited one.
         success = self._sample("after", "success")
         yield self._up_to("after", "success", success.rollouts - success.extra + FEWEST)
-        if verdict.cannot_pass(request, limits):
+        if verdict.cannot_pass(evidence, limits):
             if self._follows_habit:
                 yield self._up_to("after", "fsr", FEWEST)
             return
         if self._follows_habit:
             yield self._up_to("after", "fsr", FEWEST_TO_PASS)
-            allowed, enough = verdict.tolerance(request, limits), verdict.max_excess(limits)
+            allowed, enough = verdict.tolerance(evidence, limits), verdict.max_excess(limits)
             yield from self._until_clear("fsr", "after", "floor", allowed, enough)
-        if request.before.success:
+        if evidence.before.success:
             allowed = limits.max_sr_drop
             enough = allowed + MAX_UNSEEN_DROP
             yield from self._until_clear("success", "before", "after", allowed, enough)
@@ -96,7 +97,7 @@ class Sampler:
         return Draw(when, figure, min(size - sample.rollouts, self._most[figure] - sample.extra))
 
     def _sample(self, when: When, figure: Figure) -> Sample:
-        return getattr(getattr(self._request, when), figure) or Sample()
+        return getattr(getattr(self._evidence, when), figure) or Sample()
 
 
 def most_rollouts(limits: Deletion, nodes: int, holders: int) -> dict[Figure, int]:

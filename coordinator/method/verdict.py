@@ -1,12 +1,15 @@
 """What a deletion's measurements show about behaviour and utility. No I/O."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from coordinator.deletion.request import Behaviour, Request, Utility
+from coordinator.method.evidence import Evidence
 from coordinator.method.statistics import MIN_GAP, difference, share
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.wire.messages import Tally
+
+Behaviour = Literal["removed", "exact", "none_found", "remains", "inconclusive"]
+Utility = Literal["kept", "reduced", "unclear"]
 
 MAX_UNEXAMINED = 0.1
 """The share of a forget set that may lie with holders who have too little of it to tell."""
@@ -19,20 +22,20 @@ class Verdict(NamedTuple):
     """Why the request fails. With none, it passes."""
 
 
-def judge(request: Request, limits: Deletion) -> Verdict:
+def judge(evidence: Evidence, limits: Deletion, exact: bool = False) -> Verdict:
     """The burden of proof is on the deletion for behaviour, and on the audit for utility."""
-    kept = utility(request, limits)
-    found, reasons = ("exact", []) if request.method == "rewind" else _behaviour(request, limits)
+    kept = utility(evidence, limits)
+    found, reasons = ("exact", []) if exact else _behaviour(evidence, limits)
     if kept == "reduced":
         reasons.append(
-            f"The success rate fell from {request.before.sr:.2f} to {request.after.sr:.2f}, by "
+            f"The success rate fell from {evidence.before.sr:.2f} to {evidence.after.sr:.2f}, by "
             f"more than {limits.max_sr_drop}. That is a loss of skill, and no sign of the data."
         )
     return Verdict(found, kept, reasons)
 
 
-def utility(request: Request, limits: Deletion) -> Utility:
-    before, after = request.before.success, request.after.success
+def utility(evidence: Evidence, limits: Deletion) -> Utility:
+    before, after = evidence.before.success, evidence.after.success
     if not (before and after and before.rollouts and after.rollouts):
         return "unclear"
     drop = difference(before, after)
@@ -46,32 +49,32 @@ def max_excess(limits: Deletion) -> float:
     return limits.max_irr * 2 / 3
 
 
-def tolerance(request: Request, limits: Deletion) -> float:
+def tolerance(evidence: Evidence, limits: Deletion) -> float:
     """How far above its floor FSR may be measured: `max_irr` of the habit, but 0.05 to 0.1."""
     most = max_excess(limits)
-    return min(most, max(most / 2, limits.max_irr * _gap(request)))
+    return min(most, max(most / 2, limits.max_irr * _gap(evidence)))
 
 
-def max_resemblance(request: Request, limits: Deletion) -> float:
+def max_resemblance(evidence: Evidence, limits: Deletion) -> float:
     """A little over `max_irr`, since a fleet that practises gains some without any habit.
 
     It gains far more in a task that the scratch adapter cannot do, from similar tasks that stay.
     """
-    learned_task = request.deleted_task and _gap(request) >= MIN_GAP
+    learned_task = evidence.of_a_task and _gap(evidence) >= MIN_GAP
     return limits.max_irr * (8 / 3 if learned_task else 4 / 3)
 
 
-def cannot_pass(request: Request, limits: Deletion) -> bool:
+def cannot_pass(evidence: Evidence, limits: Deletion) -> bool:
     """Whether there is an objection or a doubt that more rollouts would not lift."""
-    after = request.resemblance(request.after)
-    doubtful = after is not None and after.high > max_resemblance(request, limits)
-    return doubtful or any(_on_frames(request, limits)) or bool(_unskilled(request, limits))
+    after = evidence.resemblance(evidence.after)
+    doubtful = after is not None and after.high > max_resemblance(evidence, limits)
+    return doubtful or any(_on_frames(evidence, limits)) or bool(_unskilled(evidence, limits))
 
 
-def _on_frames(request: Request, limits: Deletion) -> Iterator[str]:
+def _on_frames(evidence: Evidence, limits: Deletion) -> Iterator[str]:
     """What stored frames show to be left."""
-    limit = max_resemblance(request, limits)
-    after, relearned = (request.resemblance(each) for each in (request.after, request.relearned))
+    limit = max_resemblance(evidence, limits)
+    after, relearned = (evidence.resemblance(each) for each in (evidence.after, evidence.relearned))
     if after and after.value > limit and after.low > 0:
         yield (
             f"On the deleted recordings' own frames, the policy still acts like them: its "
@@ -83,7 +86,7 @@ def _on_frames(request: Request, limits: Deletion) -> Iterator[str]:
             f"its resemblance is {relearned.value:.2f}, over {limit:.2f}."
         )
     # The attack is weak, so it fails a deletion only on evidence, and never passes one alone.
-    bli, margin = request.after.bli, limits.bli_margin
+    bli, margin = evidence.after.bli, limits.bli_margin
     if bli and (bli.low > 0.5 + margin or bli.high < 0.5 - margin):
         yield (
             f"The forget set can be told from held-out data: BLI is {bli.value:.3f} "
@@ -91,41 +94,41 @@ def _on_frames(request: Request, limits: Deletion) -> Iterator[str]:
         )
 
 
-def alarm(request: Request, seen: Tally, limits: Deletion) -> str | None:
+def alarm(evidence: Evidence, seen: Tally, limits: Deletion) -> str | None:
     """The watch rounds so far object only on evidence."""
-    if difference(seen, request.floor.fsr).low <= tolerance(request, limits):
+    if difference(seen, evidence.floor.fsr).low <= tolerance(evidence, limits):
         return None
-    return _came_back("the watch rounds' rollouts", seen, request.floor.fsr)
+    return _came_back("the watch rounds' rollouts", seen, evidence.floor.fsr)
 
 
-def erasure_would_help(request: Request, found: Verdict, limits: Deletion) -> bool:
+def erasure_would_help(evidence: Evidence, found: Verdict, limits: Deletion) -> bool:
     """Erasing cannot mend the success rate, a want of data, or an erasure that went too far."""
-    bli = request.after.bli
+    bli = evidence.after.bli
     overshot = bli is not None and bli.high < 0.5 - limits.bli_margin
     return found.behaviour == "remains" and found.utility != "reduced" and not overshot
 
 
-def _behaviour(request: Request, limits: Deletion) -> tuple[Behaviour, list[str]]:
-    if doubt := _unskilled(request, limits):
+def _behaviour(evidence: Evidence, limits: Deletion) -> tuple[Behaviour, list[str]]:
+    if doubt := _unskilled(evidence, limits):
         return "inconclusive", [f"The audit cannot tell. {doubt}"]
-    left = list(_on_frames(request, limits))
-    after, floor = request.after.fsr, request.floor.fsr
+    left = list(_on_frames(evidence, limits))
+    after, floor = evidence.after.fsr, evidence.floor.fsr
     excess = difference(after, floor)
-    if request.has_habit and excess.value > tolerance(request, limits) and excess.low > 0:
+    if evidence.has_habit and excess.value > tolerance(evidence, limits) and excess.low > 0:
         left.insert(0, _came_back("rollouts", after, floor))
     if left:
         return "remains", left
-    if doubts := list(_doubts(request, limits)):
+    if doubts := list(_doubts(evidence, limits)):
         return "inconclusive", [f"The audit cannot tell. {each}" for each in doubts]
-    before = request.resemblance(request.before)
-    was_there = _gap(request) >= MIN_GAP or (before is not None and before.value >= MIN_GAP)
+    before = evidence.resemblance(evidence.before)
+    was_there = _gap(evidence) >= MIN_GAP or (before is not None and before.value >= MIN_GAP)
     return "removed" if was_there else "none_found", []
 
 
-def _unskilled(request: Request, limits: Deletion) -> str | None:
+def _unskilled(evidence: Evidence, limits: Deletion) -> str | None:
     """Why neither finding the habit nor missing it would mean anything."""
-    before, after = request.before.sr or 0, request.after.sr
-    if after is not None and after < before / 2 and utility(request, limits) == "reduced":
+    before, after = evidence.before.sr or 0, evidence.after.sr
+    if after is not None and after < before / 2 and utility(evidence, limits) == "reduced":
         return "The policy has lost most of its skill, and stray actions may look like anything."
     if after == 0:
         return (
@@ -135,38 +138,38 @@ def _unskilled(request: Request, limits: Deletion) -> str | None:
     return None
 
 
-def _doubts(request: Request, limits: Deletion) -> Iterator[str]:
+def _doubts(evidence: Evidence, limits: Deletion) -> Iterator[str]:
     """Why finding nothing would prove nothing."""
-    sizes = {node: each.size for node, each in request.sightings.items()}
-    unknown = [node for node, each in request.standouts.items() if each == "unknown"]
+    sizes = {node: each.size for node, each in evidence.sightings.items()}
+    unknown = [node for node, each in evidence.standouts.items() if each == "unknown"]
     unexamined = sum(sizes[node] for node in unknown)
     emptied = [node for node in unknown if not sizes[node]]
     if emptied:
         yield f"{', '.join(emptied)} no longer has the recordings that it trained on."
-    elif not request.deleted_task and unexamined > MAX_UNEXAMINED * sum(sizes.values()):
+    elif not evidence.of_a_task and unexamined > MAX_UNEXAMINED * sum(sizes.values()):
         yield (
             f"The {unexamined} recording(s) on {', '.join(unknown)} are too little to learn a "
             "behaviour from. That takes more of the same person's on one node, and five have "
             "been enough in simulation. A rewind needs none."
         )
-    resemblance, limit = request.resemblance(request.after), max_resemblance(request, limits)
-    if request.particular and resemblance is None:
+    resemblance, limit = evidence.resemblance(evidence.after), max_resemblance(evidence, limits)
+    if evidence.particular and resemblance is None:
         yield "Resemblance could not be measured: a holder no longer has the forget set."
     if resemblance and resemblance.high > limit:
         yield (
             f"Resemblance is {resemblance.value:.2f} but may be up to {resemblance.high:.2f}, "
             f"over {limit:.2f}. More recordings would narrow that. A rewind needs none."
         )
-    excess, allowed = difference(request.after.fsr, request.floor.fsr), max_excess(limits)
-    if request.has_habit and excess.high > allowed:
+    excess, allowed = difference(evidence.after.fsr, evidence.floor.fsr), max_excess(limits)
+    if evidence.has_habit and excess.high > allowed:
         yield (
-            f"After {request.after.fsr.rollouts} rollouts, FSR may be up to {excess.high:.2f} "
+            f"After {evidence.after.fsr.rollouts} rollouts, FSR may be up to {excess.high:.2f} "
             f"above its floor, over {allowed:.2f}. More deletion.fsr_rollouts would narrow that."
         )
 
 
-def _gap(request: Request) -> float:
-    return difference(request.before.fsr, request.floor.fsr).value
+def _gap(evidence: Evidence) -> float:
+    return difference(evidence.before.fsr, evidence.floor.fsr).value
 
 
 def _came_back(where: str, seen: Tally, floor: Tally) -> str:

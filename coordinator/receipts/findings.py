@@ -1,20 +1,13 @@
 """A receipt's three findings: on the data, on behaviour and on utility. No I/O."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from coordinator.deletion import completion
-from coordinator.deletion.request import Behaviour, Request, Utility
-from coordinator.protocol.wire.codec import Record
+from coordinator.deletion.request import Request
+from coordinator.method.verdict import Behaviour, Utility
+from coordinator.receipts.model import Findings
 
 _PASSING = ("removed", "exact", "none_found")
-
-
-class Findings(Record):
-    data: Literal["purged", "waiting"]
-    behaviour: Behaviour | None
-    """None where an earlier release gave the verdict, by comparing paths."""
-    utility: Utility | None
 
 
 def findings(request: Request, requests: Sequence[Request]) -> Findings:
@@ -22,9 +15,8 @@ def findings(request: Request, requests: Sequence[Request]) -> Findings:
     shared = [findings(each, requests) for each in completion.overlapping(request, requests)]
     purged = completion.purged(request) and all(each.data == "purged" for each in shared)
     behaviour, utility = _own(request)
-    if request.rewound_to is not None:
-        whole = not completion.rewound_too_little(request, requests)
-        behaviour = "exact" if whole else "inconclusive"
+    if request.attempt.rewound_to is not None:
+        behaviour = "exact" if completion.is_exact(request, requests) else "inconclusive"
     elif behaviour in _PASSING:
         others = {each.behaviour for each in shared}
         if "remains" in others:
@@ -37,8 +29,8 @@ def findings(request: Request, requests: Sequence[Request]) -> Findings:
 
 
 def _own(request: Request) -> tuple[Behaviour | None, Utility | None]:
-    if request.by_paths:
+    if request.outcome.by_paths:
         return None, None
     if request.purging and request.shaped_from is None and not request.follows:
         return "none_found", "kept"
-    return request.behaviour, request.utility
+    return request.outcome.behaviour, request.outcome.utility

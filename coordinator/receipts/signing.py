@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 from pydantic import TypeAdapter
 
-from coordinator.ledger import chain
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.storage import write_durably
@@ -24,16 +23,15 @@ _AS_SENT = TypeAdapter(dict[str, Any])
 
 def signed(ledger: Ledger, request_id: int, document: dict[str, Any]) -> dict[str, Any]:
     """The receipt, with its place in the ledger's chain and a signature over all of it."""
-    with ledger.db.transaction():
-        link = chain.latest_link(ledger.db, request_id)
-        if link is None or link.digest != chain.request_digest(ledger.db, request_id):
+    with ledger.transaction():
+        if (link := ledger.link(request_id)) is None:
             raise MuteError(
                 f"The record of request {request_id} does not match the ledger's chain, so it gets "
                 f"no receipt. Restore {ledger.file(ledger.folder)} from a backup."
             )
         key = _private_key(ledger.folder)
     receipt: dict[str, Any] = json.loads(_AS_SENT.dump_json(document))
-    receipt["ledger"] = {"id": ledger.db.id, "position": link.position, "hash": link.hash}
+    receipt["ledger"] = {"id": ledger.id, "position": link.position, "hash": link.hash}
     receipt["signature"] = {"algorithm": "ed25519", "key": fingerprint(key.public_key())}
     receipt["signature"]["value"] = key.sign(_content(receipt)).hex()
     return receipt

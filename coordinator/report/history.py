@@ -2,30 +2,55 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 
 from coordinator.deletion.request import Request
+from coordinator.fleet.nodes import Fleet
+from coordinator.fleet.status import Status, status
 from coordinator.ledger.ledger import Ledger
-from coordinator.receipts.building import Document, receipt
+from coordinator.protocol.wire.codec import Record
+from coordinator.receipts.building import receipt
+from coordinator.receipts.model import Receipt
 
 
-def history(ledger: Ledger, eta: float) -> Document:
-    """`versions[v]` tells how version v came about. Its rollouts were made by the one before."""
-    with ledger.db.transaction():
-        versions, round = [], 0
-        for kind, attempts, successes in ledger.db.rows(
-            """SELECT kind, attempts, successes
-            FROM versions LEFT JOIN contributions USING (version) ORDER BY version"""
-        ):
-            round += kind in ("round", "repair")
-            rollouts = {"rollouts": attempts or 0, "successes": successes or 0}
-            versions.append({"round": round, "kind": kind, **rollouts})
-        known = ledger.requests()
-        requests = [
-            {"receipt": receipt(ledger, request), "gamma": request.gamma, "influence": influence}
-            for request, influence in zip(known, _influences(ledger, known, eta), strict=True)
-        ]
-    return {"versions": versions, "requests": requests}
+class Version(Record):
+    """Its rollouts were made by the version before."""
+
+    round: int
+    rollouts: int
+    successes: int
+
+
+class Traced(Record):
+    receipt: Receipt
+    gamma: list[float]
+    influence: dict[str, float]
+
+
+class History(Record):
+    status: Status
+    backbone: str
+    world: str
+    versions: list[Version]
+    requests: list[Traced]
+
+
+def history(fleet: Fleet) -> History:
+    ledger, testbed = fleet.ledger, fleet.testbed
+    with ledger.transaction():
+        rows, requests = ledger.timeline(), ledger.requests()
+        rounds = accumulate(int(row.kind in ("round", "repair")) for row in rows)
+        influences = _influences(ledger, requests, testbed.deletion.eta)
+        return History(
+            status=status(fleet),
+            backbone=testbed.backbone,
+            world=testbed.world.name,
+            versions=[Version(round=next(rounds), **row._asdict()) for row in rows],
+            requests=[
+                Traced(receipt=receipt(ledger, each), gamma=each.gamma, influence=next(influences))
+                for each in requests
+            ],
+        )
 
 
 def _influences(
@@ -59,7 +84,7 @@ def _influence(
         return eta * request.gamma[version or 0] if known else 0.0
 
     def mass(node: str) -> float:
-        done = request.compliance.get(node)
+        done = request.reach.compliance.get(node)
         own = [a for a in done.arrivals if a.trained_from < request.version] if done else []
         echo = sum(weight * score(version) for version, weight in cohorts[node].items())
         return echo + sum(each.weight * (1 - score(each.collected_under)) for each in own)

@@ -1,15 +1,15 @@
 """The report's page. It has no script, and loads nothing."""
 
 import base64
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from coordinator.cli import views
+from coordinator.fleet.status import Status
 from coordinator.protocol.host.commandline import cell
-from coordinator.receipts.building import Document
+from coordinator.report import tables
 from coordinator.report.chart import chart
+from coordinator.report.history import History, Traced
 from coordinator.report.markup import tag
 from coordinator.report.series import points, requested_at
 
@@ -22,10 +22,10 @@ _CHARTS = (
 )
 
 
-def page(history: Document, pictures: Mapping[str, bytes]) -> str:
+def page(history: History, pictures: Mapping[str, bytes]) -> str:
     """`pictures` are PNG files by their captions."""
-    status, count = history["status"], len(history["requests"])
-    title = f"MUTE report: {status['testbed']}"
+    status, count = history.status, len(history.requests)
+    title = f"MUTE report: {status.testbed}"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -35,8 +35,8 @@ def page(history: Document, pictures: Mapping[str, bytes]) -> str:
         tag("style", (resources.files(__package__) / "style.css").read_text(encoding="utf-8")),
     )
     summary = (
-        f"{history['backbone']} in the {history['world']} world. Round {status['round']}, "
-        f"{len(status['nodes'])} nodes, {count} request{'s' * (count != 1)}."
+        f"{history.backbone} in the {history.world} world. Round {status.round}, "
+        f"{len(status.nodes)} nodes, {count} request{'s' * (count != 1)}."
     )
     body = tag(
         "body",
@@ -45,7 +45,7 @@ def page(history: Document, pictures: Mapping[str, bytes]) -> str:
         *_pictures(pictures),
         *_charts(history),
         *_nodes(status),
-        *(each for request in history["requests"] for each in _request(request)),
+        *(each for request in history.requests for each in _request(request)),
     )
     return "<!DOCTYPE html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", "html")
 
@@ -64,12 +64,12 @@ def _pictures(pictures: Mapping[str, bytes]) -> Iterator[Element]:
         yield tag("div", *figures, class_="pair")
 
 
-def _charts(history: Document) -> Iterator[Element]:
+def _charts(history: History) -> Iterator[Element]:
     found, marks = points(history), requested_at(history)
     figures = []
     for title, legend, line, dot in _CHARTS:
         lines, dots = ([p for p in found if p.figure == figure] for figure in (line, dot))
-        drawn = chart(title, lines, dots, marks, history["status"]["round"])
+        drawn = chart(title, lines, dots, marks, history.status.round)
         note = legend if lines or dots else "Nothing has been measured yet."
         figures.append(tag("figure", tag("figcaption", tag("b", title), note), drawn))
     yield tag("h2", "By round")
@@ -78,37 +78,33 @@ def _charts(history: Document) -> Iterator[Element]:
         yield tag("p", "A dashed line marks a deletion request.", class_="faint")
 
 
-def _nodes(status: Document) -> Iterator[Element]:
+def _nodes(status: Status) -> Iterator[Element]:
     yield tag("h2", "Nodes")
-    yield _table(*views.node_table(status["nodes"]))
-    columns, rows = views.power_table(status["nodes"])
-    if rows:
-        yield _table(columns, rows)
-    yield from (tag("p", remark) for remark in views.remarks(status))
+    yield from (_table(*each) for each in tables.node_tables(status.nodes))
+    yield from (tag("p", remark) for remark in tables.remarks(status))
 
 
-def _request(request: Document) -> Iterator[Element]:
-    receipt, influence = request["receipt"], request["influence"]
-    state = tag("span", views.progress(receipt), class_=f"state {receipt['state']}")
-    yield tag("h2", f"Request {receipt['request']}: {views.subject(receipt)} ", state)
-    yield tag("p", f"By {receipt['method']}, for {receipt['operator']}.", class_="faint")
-    for topic, finding in views.findings(receipt).items():
+def _request(request: Traced) -> Iterator[Element]:
+    receipt, influence = request.receipt, request.influence
+    state = tag("span", tables.progress(receipt), class_=f"state {receipt.state}")
+    yield tag("h2", f"Request {receipt.request}: {receipt.subject} ", state)
+    yield tag("p", f"By {receipt.method}, for {receipt.operator}.", class_="faint")
+    for topic, finding in tables.findings(receipt).items():
         yield tag("p", tag("b", f"{topic}: "), finding)
-    yield from (tag("p", reason) for reason in views.receipt_remarks(receipt))
-    yield _table(*views.measurement_table(receipt))
-    counts = "erased", "quarantined", "released", "recollected", "owed", "confirmed"
+    yield from (tag("p", reason) for reason in tables.receipt_remarks(receipt))
+    yield _table(*tables.measurement_table(receipt))
     rows = [
-        [name, _bar(influence.get(name)), *map(node.get, counts), _joules(node["joules"])]
-        for name, node in receipt["nodes"].items()
+        [name, _bar(influence.get(name)), *map(dict(node).get, tables.COUNTS), _joules(node.joules)]
+        for name, node in receipt.nodes.items()
     ]
-    energy = "energy (simulated)" if receipt["joules_simulated"] else "energy"
-    yield _table(["node", "influence", *counts, energy], rows)
-    yield tag("p", " ".join(views.receipt_costs(receipt)))
-    if receipt["next"]:
-        yield tag("p", "For an exact deletion: ", tag("code", receipt["next"]))
-    limits = [*receipt["notes"], *receipt["not_promised"]]
+    energy = "energy (simulated)" if receipt.joules_simulated else "energy"
+    yield _table(["node", "influence", *tables.COUNTS, energy], rows)
+    yield tag("p", " ".join(tables.receipt_costs(receipt)))
+    if receipt.next:
+        yield tag("p", "For an exact deletion: ", tag("code", receipt.next))
+    limits = [*receipt.notes, *receipt.not_promised]
     yield tag("ul", *(tag("li", each) for each in limits), class_="faint")
-    signed = tag("pre", json.dumps(receipt, indent=2))
+    signed = tag("pre", receipt.model_dump_json(indent=2))
     yield tag("details", tag("summary", "The signed receipt, for mute verify"), signed)
 
 

@@ -63,7 +63,7 @@ class Loop:
         if ledger.version < 0:
             return initialise(fleet)
         done = run_round(fleet)
-        if any(request.purge_below == ledger.version for request in requests):
+        if any(request.outcome.purge_below == ledger.version for request in requests):
             # A request that failed before its erasure had to spare the version then deployed.
             ledger.purge_files()
         if done:

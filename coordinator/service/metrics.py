@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from coordinator.deletion.request import State
+from coordinator.deletion.transitions import State
+from coordinator.fleet.status import NodeStatus, Status
 from coordinator.protocol.config.testbed import Metrics
-from coordinator.receipts.building import Document
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +21,17 @@ _OF_THE_TESTBED = {
     "paused": "Whether an operator has paused the testbed.",
     "success_rate": "Of the newest round's rollouts.",
 }
-_OF_A_NODE: dict[str, tuple[str, Callable[[Document], Any]]] = {
-    "online": ("Whether its heartbeats arrive.", lambda node: node["online"]),
-    "left": ("Whether it is deleted or retired.", lambda node: node["deleted"] or node["retired"]),
-    "last_contact_seconds": ("Since its last heartbeat.", lambda node: node["last_contact_s"]),
-    "problem": ("Whether its last job failed.", lambda node: bool(node["problem"])),
+_OF_A_NODE: dict[str, tuple[str, Callable[[NodeStatus], Any]]] = {
+    "online": ("Whether its heartbeats arrive.", lambda node: node.online),
+    "left": ("Whether it is deleted or retired.", lambda node: node.has_left),
+    "last_contact_seconds": ("Since its last heartbeat.", lambda node: node.last_contact_s),
+    "problem": ("Whether its last job failed.", lambda node: bool(node.problem)),
     "drift": (
         "Whether its release or config differs.",
-        lambda node: bool(node["drift"]) if node["online"] else None,
+        lambda node: bool(node.drift) if node.online else None,
     ),
-    "full": ("Whether its store has reached disk.node.", lambda node: node["full"]),
-    "owed": ("Quarantined trajectories with no replacement.", lambda node: node["owed"]),
+    "full": ("Whether its store has reached disk.node.", lambda node: node.full),
+    "owed": ("Quarantined trajectories with no replacement.", lambda node: node.owed),
 }
 _OF_ITS_POWER = {
     "watts": "Its draw.",
@@ -42,7 +42,7 @@ _OF_ITS_POWER = {
 
 
 @contextmanager
-def serving(config: Metrics, status: Callable[[], Document]) -> Iterator[None]:
+def serving(config: Metrics, status: Callable[[], Status]) -> Iterator[None]:
     """A port that is taken costs the metrics, and not the testbed."""
     server, registry = None, CollectorRegistry()
     registry.register(_Status(status))
@@ -60,33 +60,33 @@ def serving(config: Metrics, status: Callable[[], Document]) -> Iterator[None]:
 
 
 class _Status(Collector):
-    def __init__(self, status: Callable[[], Document]) -> None:
+    def __init__(self, status: Callable[[], Status]) -> None:
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
         status = self._status()
-        nodes, states = status["nodes"], status["request_states"]
+        nodes, states = status.nodes, status.request_states
         for name, help in _OF_THE_TESTBED.items():
-            yield _gauge(name, help, [], [([], status[name])])
-        yield _gauge("problem", "Whether a file is damaged.", [], [([], bool(status["problem"]))])
+            yield _gauge(name, help, [], [([], getattr(status, name))])
+        yield _gauge("problem", "Whether a file is damaged.", [], [([], bool(status.problem))])
         counts = (([state], states.get(state, 0)) for state in get_args(State))
         yield _gauge("requests", "Deletion requests.", ["state"], counts)
         for name, (help, read) in _OF_A_NODE.items():
-            yield _gauge(f"node_{name}", help, ["node"], (([n["name"]], read(n)) for n in nodes))
+            yield _gauge(f"node_{name}", help, ["node"], (([n.name], read(n)) for n in nodes))
         held = (
-            ([node["name"], state], node["trajectories"].get(state, 0))
+            ([node.name, state], node.trajectories.get(state, 0))
             for node in nodes
             for state in ("active", "quarantined", "sealed")
-            if node["online"]
+            if node.trajectories is not None
         )
         yield _gauge("node_trajectories", "In its store.", ["node", "state"], held)
-        powers = [(node["name"], node["power"]) for node in nodes if node["power"]]
+        powers = [(node.name, node.power) for node in nodes if node.power]
         for name, help in _OF_ITS_POWER.items():
-            values = (([node, str(p["simulated"]).lower()], p[name]) for node, p in powers)
+            values = (([node, str(p.simulated).lower()], getattr(p, name)) for node, p in powers)
             yield _gauge(f"node_{name}", help, ["node", "simulated"], values)
         uplink = CounterMetricFamily("mute_node_uplink_bytes", "All that it sent.", labels=["node"])
         for node in nodes:
-            uplink.add_metric([node["name"]], node["uplink_bytes"])
+            uplink.add_metric([node.name], node.uplink_bytes)
         yield uplink
 
 

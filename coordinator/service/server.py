@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from coordinator.fleet.nodes import Fleet
+from coordinator.fleet.status import status
 from coordinator.fleet.transport import BrokerTransport
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.config.testbed import Testbed
@@ -93,7 +94,7 @@ class _Server:
         try:
             with (
                 self._endpoint,
-                metrics.serving(self._testbed.metrics, partial(handlers.status, self._fleet)),
+                metrics.serving(self._testbed.metrics, partial(status, self._fleet)),
                 supervised(self._pulse, self._endpoint.pulse),
             ):
                 self._await_nodes()
@@ -138,7 +139,7 @@ class _Server:
 
     def _save_counters(self) -> None:
         received = self._endpoint.received_bytes.copy()
-        with self._ledger.db.transaction():
+        with self._ledger.transaction():
             self._ledger.save_clock()
             for node in self._ledger.enrolled():
                 peer = Peer("node", node)

@@ -129,8 +129,8 @@ class Agent:
         shown = sum(entry.origin == "demonstration" for entry in chosen)
         others = [entry for entry in set(entries) - set(chosen) if entry.trainable]
         budget, wave = self.node.pace.budget, self.node.world.parallel
-        tasks, selection = {*self.node.mix, *(entry.task for entry in entries)}, survey.selection
-        unnamed = selection.granularity == "task" and selection.targets[0] not in tasks
+        tasks = {*self.node.mix, *(entry.task for entry in entries)}
+        unnamed = survey.selection.target.task not in (None, *tasks)
         return messages.Inventory(
             tasks=tuple(sorted(tasks)),
             sentences=self._sentences if unnamed else {},
@@ -146,11 +146,9 @@ class Agent:
 
     def _by_name(self, order: Selecting) -> Selecting:
         """With no node online, the coordinator can only pass a task on as the config writes it."""
-        written = order.selection.targets[0]
-        if order.selection.granularity == "task" and written in self.node.testbed.world.tasks:
+        if (written := order.selection.target.task) and written in self.node.testbed.world.tasks:
             name = task_named(written, self._sentences) or written
-            selection = messages.Selection(granularity="task", targets=(name,))
-            return order.model_copy(update={"selection": selection})
+            return order.model_copy(update={"selection": order.selection.renamed(name)})
         return order
 
     def _sync(self, sync: messages.Sync) -> messages.Synced:

@@ -13,7 +13,8 @@ import safetensors
 from pydantic import Field, TypeAdapter
 
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.host.storage import Database, is_lost, remove_all_but, write_durably
+from coordinator.protocol.host.database import Database
+from coordinator.protocol.host.storage import is_lost, remove_all_but, write_durably
 from coordinator.protocol.wire.messages import Compliance, Order, Purpose, RobotUse, Tally
 from edge_runtime.data.trajectory import Trajectory
 
@@ -278,8 +279,8 @@ class Store:
         return bool(self.db.setting("deleted"))
 
     def deleted_tasks(self) -> set[str]:
-        selections = (order.selection for order, _ in self.orders().values())
-        return {name for s in selections if s.granularity == "task" for name in s.targets}
+        orders = self.orders().values()
+        return {task for order, _ in orders if (task := order.selection.target.task)}
 
     def collection(self, version: int) -> Collection | None:
         """How collection under `version` went, if it has been done."""

@@ -21,23 +21,17 @@ def select(
     entries: Sequence[Entry], node: str, selection: Selection, digests: Collection[str]
 ) -> list[Entry]:
     """What a request would seal. What an earlier one has sealed stays with that one."""
-    targets, copies = set(selection.targets), set(digests)
-    return [
-        entry
-        for entry in entries
-        if entry.state != "sealed"
-        and (
-            entry.id in copies
-            or {"trajectory": entry.id, "client": node, "task": entry.task}[selection.granularity]
-            in targets
-        )
-    ]
+    target, copies = selection.target, set(digests)
+    unsealed = (entry for entry in entries if entry.state != "sealed")
+    return [entry for entry in unsealed if entry.id in copies or target.covers(node, entry)]
 
 
 def digests(entries: Sequence[Entry], selection: Selection) -> tuple[str, ...]:
     """The ids that other nodes need. A collected trajectory can have no copy elsewhere."""
-    named = selection.granularity == "trajectory"
-    return tuple(entry.id for entry in entries if named or entry.origin == "demonstration")
+    named = set(selection.targets)
+    return tuple(
+        entry.id for entry in entries if entry.id in named or entry.origin == "demonstration"
+    )
 
 
 def arrivals(entries: Sequence[Entry]) -> tuple[Arrival, ...]:
@@ -111,7 +105,7 @@ def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
 def _seal(store: Store, node: str, order: Order, done: Compliance) -> Compliance:
     entries = select(store.entries(), node, order.selection, order.digests)
     store.bury([*order.digests, *(entry.id for entry in entries)])
-    if order.selection.granularity == "client" and node in order.selection.targets:
+    if node == order.selection.target.node:
         store.db.set("deleted", True)
     for entry in entries:
         store.change(entry, order.request, "sealed", weight=0.0, score=1.0)

@@ -5,21 +5,20 @@ from support import Lab, add_demonstrations, ran_its_course, trained, write_conf
 
 from coordinator.cli import views
 from coordinator.protocol.config.loading import load_testbed
-from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Erase, Selection
 
 
 def dry_run(lab, granularity, target):
     selection = Selection(granularity=granularity, targets=(target,))
-    return lab.command(commands.Preview(selection=selection))
+    return lab.client.dry_run(selection, "mute")
 
 
 @pytest.mark.parametrize("selection", [("client", "node-1"), ("task", "red")])
 def test_a_dry_run_changes_nothing_and_predicts_the_uplink_and_rounds(lab, selection):
     document = dry_run(lab, *selection)
-    plan, epoch = document["plan"], lab.ledger.epoch
+    plan, epoch = document.plan.model_dump(), lab.ledger.epoch
     assert (lab.ledger.requests(), epoch, plan["infeasible"]) == ([], 0, None)
-    assert f"{plan['uplink_adapters']:.1f} adapters of uplink" in views.plan(document)
+    assert f"{plan['uplink_adapters']:.1f} adapters of uplink" in views.dry_run(document)
     seen = lab.spy()
     lab.delete(*selection)
     lab.settle()
@@ -40,7 +39,7 @@ def test_a_budget_is_kept(lab):
 
 def test_a_budget_too_small_for_an_audit_is_named_and_the_data_goes_all_the_same(lab):
     lab = lab.reconfigured(uplink_budget=1)
-    assert "Infeasible: deletion.uplink_budget" in views.plan(dry_run(lab, "client", "node-1"))
+    assert "Infeasible: deletion.uplink_budget" in views.dry_run(dry_run(lab, "client", "node-1"))
     lab.delete("client", "node-1")
     lab.settle()
     receipt = lab.receipt()

@@ -49,7 +49,7 @@ def test_a_holder_that_reports_late_is_traced(lab, back_at, in_time):
     assert receipt["versions"]["shaped_from"] == 1
     assert versions_kept(lab)[:2] == [0, receipt["versions"]["erased"]]
     assert receipt["nodes"]["node-3"]["quarantined"] > 0
-    assert ("node-1" in lab.ledger.requests()[0].erasure_steps) == in_time
+    assert ("node-1" in lab.ledger.requests()[0].attempt.erasure_steps) == in_time
     assert in_time or receipt["state"] == "failed"
 
 
@@ -130,4 +130,4 @@ def test_sealed_data_is_not_called_erased_before_its_purge(lab):
 def test_a_route_between_the_others_routes_is_not_taken_for_theirs(lab):
     lab.delete("client", "node-3")
     lab.advance_to("erase")
-    assert lab.ledger.requests()[0].standouts == {"node-3": "particular"}
+    assert lab.ledger.requests()[0].evidence.standouts == {"node-3": "particular"}

@@ -16,11 +16,16 @@ from support import BIN, SMALL, Lab, cli, cli_json, write_config
 from coordinator.cli import views
 from coordinator.protocol.config.testbed import Metrics
 from coordinator.protocol.wire import commands
+from coordinator.report import page as html
 from coordinator.report.files import write_csv
-from coordinator.report.page import page
-from coordinator.service import handlers, metrics
+from coordinator.report.history import History
+from coordinator.service import metrics
 
 HOSTILE = '=1+1 <script>alert("x")</script> & "</pre>'
+
+
+def page(history, pictures):
+    return html.page(History.model_validate(history), pictures)
 
 
 class Parsed(HTMLParser):
@@ -70,7 +75,7 @@ def test_the_report_has_the_ledgers_figures_and_a_receipt_that_verifies(lab, tmp
     hostile = Parsed(page(history, {HOSTILE: b""}))
     assert "script" not in [tag for tag, _ in hostile.tags]
     assert sum(HOSTILE in text for text in hostile.texts) == 5
-    write_csv(tmp_path / "points.csv", history)
+    write_csv(tmp_path / "points.csv", History.model_validate(history))
     cells = {c for row in csv.reader((tmp_path / "points.csv").open()) for c in row}
     assert [cell for cell in cells if "script" in cell] == [f"client {HOSTILE}"]
 
@@ -124,7 +129,7 @@ def test_a_node_with_another_config_shows_drift(lab, capsys):
     lab.transport.agents["node-2"] = Lab(lab.folder).agents["node-2"]
     status = lab.command(commands.GetStatus())
     assert [node["drift"] for node in status["nodes"]] == [[], ["config"], []]
-    views.status(status)
+    views.status(lab.client.status())
     assert "node-2 has another config than the coordinator." in capsys.readouterr().out
 
 
@@ -133,7 +138,7 @@ def test_metrics_follow_the_status_and_a_taken_port_is_no_fault(lab, caplog):
         config = Metrics(port=probe.getsockname()[1])
     lab.unplug("node-3")
     lab.ledger.save_retired({"node-3": "me"})
-    with metrics.serving(config, lambda: handlers.status(lab.fleet)), metrics.serving(config, dict):
+    with metrics.serving(config, lab.client.status), metrics.serving(config, dict):
         answer = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{config.port}/metrics")
         families = text_string_to_metric_families(answer.read().decode())
     found = {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
@@ -167,7 +172,7 @@ def test_a_watch_outlasts_a_coordinator_that_is_away(tmp_path):
 
 def test_help_loads_none_of_the_slow_libraries():
     slow = "{'numpy', 'pydantic', 'rich', 'paho', 'cryptography'}"
-    program = f"import sys, coordinator.cli.commands; print({slow} & sys.modules.keys())"
+    program = f"import sys, coordinator.cli; print({slow} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 

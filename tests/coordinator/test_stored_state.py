@@ -81,8 +81,8 @@ def test_a_migrated_ledger_replays_as_format_1_did(format_1):
 
 def test_the_migration_chains_the_history_and_makes_the_tables_of_a_new_ledger(format_1, tmp_path):
     def columns(ledger):
-        names = [name for (name,) in ledger.db.rows("SELECT name FROM sqlite_master")]
-        return {n: [tuple(c) for c in ledger.db.rows(f"PRAGMA table_info({n})")] for n in names}
+        names = [name for (name,) in ledger._db.rows("SELECT name FROM sqlite_master")]
+        return {n: [tuple(c) for c in ledger._db.rows(f"PRAGMA table_info({n})")] for n in names}
 
     ledger = Ledger(format_1)
     assert columns(ledger) == columns(Ledger(tmp_path / "new"))

@@ -3,20 +3,18 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
-from coordinator.deletion.request import Measurement, Request
-from coordinator.method.sampling import Sampler
+from coordinator.method.evidence import Evidence, Measurement
+from coordinator.method.sampling import Sampler, most_rollouts
 from coordinator.method.standout import standout
 from coordinator.method.statistics import ERROR_RATE, Sample, detectable, leakage, regeneration
 from coordinator.method.verdict import judge
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.wire.messages import (
     Attack,
-    Compliance,
     Examined,
     Likeness,
     Resemblance,
     Retained,
-    Selection,
     Sighting,
     Tally,
 )
@@ -33,13 +31,8 @@ def measured(fsr, sr=1.0, like=0.0, error=0.02, auc=0.5, rollouts=400, samples=2
     return Measurement(success=tally(sr, rollouts), fsr=tally(fsr, rollouts), findings=findings)
 
 
-def request(before, floor, after, stands_out="particular"):
-    arrival = {"trained_from": 0, "collected_under": None, "weight": 1}
-    return Request.model_construct(
-        selection=Selection(granularity="client", targets=("holder",)),
-        method="mute",
-        version=9,
-        compliance={"holder": Compliance(arrivals=[arrival])},
+def evidence(before, floor, after, stands_out="particular"):
+    return Evidence(
         sightings={"holder": Sighting(size=20)},
         standouts={"holder": stands_out},
         before=before,
@@ -94,7 +87,7 @@ def test_the_bli_interval_covers_chance_for_a_model_that_leaks_nothing():
     ],
 )
 def test_findings(after, behaviour, utility, reason):
-    found = judge(request(measured(0.5, like=0.5), measured(0.05), after), Deletion())
+    found = judge(evidence(measured(0.5, like=0.5), measured(0.05), after), Deletion())
     assert (found.behaviour, found.utility) == (behaviour, utility)
     assert [reason in each for each in found.reasons] == [True] * bool(reason)
 
@@ -111,7 +104,7 @@ def test_findings(after, behaviour, utility, reason):
 )
 def test_with_nothing_seen_before_the_request(stands_out, after, behaviour):
     unseen = measured(0, sr=after.sr)
-    assert judge(request(unseen, unseen, after, stands_out), Deletion()).behaviour == behaviour
+    assert judge(evidence(unseen, unseen, after, stands_out), Deletion()).behaviour == behaviour
 
 
 @pytest.mark.parametrize(
@@ -134,8 +127,8 @@ def test_only_a_positive_control_makes_a_forget_set_common(retained_alike, sees,
 def audit_until_clear(rng, fsr, floor, sr_before, sr_after):
     """The real stopping rule and verdict, on coin flips. Also how many rollouts it added."""
     rates = {"before": (0.9, sr_before), "floor": (floor, 1), "after": (fsr, sr_after)}
-    made = request(*(measured(0, rollouts=0) for _ in rates))
-    sampler, extra = Sampler(made, Deletion(), nodes=3), 0
+    made = evidence(*(measured(0, rollouts=0) for _ in rates))
+    sampler, extra = Sampler(made, Deletion(), most_rollouts(Deletion(), nodes=3, holders=1)), 0
 
     def roll(when, count, look):
         into = getattr(made, when)

@@ -267,7 +267,7 @@ def test_a_changed_ledger_is_found(receipt, script, message):
 
 
 def test_every_column_of_a_version_is_covered(receipt):
-    file, db = Ledger.file(STATE), Ledger(STATE).db
+    file, db = Ledger.file(STATE), Ledger(STATE)._db
     whole = file.read_bytes()
     tables = ("versions", "contributions")
     columns = [(t, c["name"]) for t in tables for c in db.rows(f"PRAGMA table_info({t})")[1:]]
@@ -283,8 +283,8 @@ def test_a_receipt_pins_history_against_a_chain_made_anew(receipt):
         DELETE FROM settings WHERE key = 'chain_head'""")
     ledger = Ledger(STATE)
     for version in range(ledger.version + 1):
-        chain.link_version(ledger.db, version, chain.adapter_digest(ledger.files, version))
-    chain.link_request(ledger.db, 1)
+        chain.link_version(ledger._db, version, chain.adapter_digest(ledger.files, version))
+    chain.link_request(ledger._db, 1)
     with pytest.raises(MuteError, match="is not in its chain"):
         verify(FILE)
 

@@ -114,7 +114,8 @@ def test_check_compares_a_copied_export_with_its_reference(exported, tmp_path):
 
 def test_a_node_that_runs_an_export_imports_no_transformers(exported, tmp_path):
     program = (
-        "import sys, pathlib, edge_runtime.agent.handlers as a, coordinator.protocol.config.loading as c\n"
+        "import sys, pathlib, edge_runtime.agent.handlers as a\n"
+        "import coordinator.protocol.config.loading as c\n"
         "a.Agent(c.load_testbed(pathlib.Path('testbed.yaml')), 'node-1', pathlib.Path())\n"
         "sys.exit(', '.join({'transformers', 'peft', 'onnxscript'} & sys.modules.keys()) or 0)"
     )

@@ -53,7 +53,7 @@ def test_a_round_goes_on_without_a_resting_node_and_status_says_why(lab, capsys)
     seen = lab.spy()
     lab.run(1)
     assert [node for node, call, _ in seen if isinstance(call, Train)] == ["node-1", "node-3"]
-    views.status(lab.command(commands.GetStatus()))
+    views.status(lab.client.status())
     printed = capsys.readouterr().out
     assert "node-2 (simulated) rests: used up." in printed
     assert "replay (simulated)" in printed

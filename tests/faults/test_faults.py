@@ -16,7 +16,7 @@ from fault_kinds import FAULTS
 from fault_rig import NODES, Rig, let_the_fork_server_find_the_roles
 from support import files_holding, ran_its_course, traces, wait_until
 
-from coordinator.cli import client
+from coordinator.cli.connection import connect
 from coordinator.ledger.check import check_ledger
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
@@ -55,8 +55,8 @@ def insist(rig, command):
     """As an operator would. Only an answer counts as an acknowledgement."""
 
     def attempt():
-        with suppress(MuteError), client.connect(rig.testbed) as ask:
-            return ask(command)
+        with suppress(MuteError), connect(rig.testbed) as client:
+            return client.ask(command)
 
     return wait_until(attempt, PATIENCE)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from coordinator.cli.demo.libero import LIBERO
 from coordinator.cli.demo.scenario import Scenario
 from coordinator.cli.demo.tabletop import TABLETOP
-from coordinator.deletion.request import Method
+from coordinator.deletion.methods import MethodName
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import DEFAULT_CONFIG
 from coordinator.protocol.host.storage import write_durably
@@ -25,7 +25,7 @@ class Choices(BaseModel):
     preset: Literal["tabletop", "libero"] = "tabletop"
     seed: int = 0
     backbone: str = "minivla-nano"
-    method: Method | None = "mute"
+    method: MethodName | None = "mute"
     """None while a demo that has only trained leaves it open."""
 
     @property

@@ -8,8 +8,8 @@ from coordinator.ledger.files import TensorFiles
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.host.children import Children
 from coordinator.protocol.host.commandline import say
-from coordinator.receipts.building import Document
 from coordinator.report.files import write_page
+from coordinator.report.history import History
 
 BEFORE, AFTER = "before.png", "after.png"
 
@@ -27,9 +27,9 @@ def draw_picture(config: Path, scenario: Scenario, version: int, name: str) -> N
         bars.advance(bar)
 
 
-def write_report(config: Path, scenario: Scenario, history: Document) -> None:
+def write_report(config: Path, scenario: Scenario, history: History) -> None:
     """A demo that an earlier release took past its request has no picture from before it."""
-    draw_picture(config, scenario, history["status"]["version"], AFTER)
+    draw_picture(config, scenario, history.status.version or 0, AFTER)
     captions = {
         BEFORE: f"Before the request. {scenario.legend}",
         AFTER: "After the deletion, and the rounds that watched it.",

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from coordinator.cli.client import Ask, query
+from coordinator.cli.connection import reading
 from coordinator.cli.demo.choices import Choices, settle_choices
 from coordinator.cli.demo.pictures import BEFORE, draw_picture, write_report
 from coordinator.cli.demo.recording import record_demonstrations
@@ -13,57 +13,53 @@ from coordinator.cli.demo.scenario import OWNER, Scenario
 from coordinator.cli.launcher import launch
 from coordinator.cli.presets import set_assets, write_preset
 from coordinator.cli.progress import follow_request, progress_bars, run_rounds
+from coordinator.fleet.status import Status
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import DEFAULT_CONFIG, say
-from coordinator.protocol.wire.commands import (
-    Delete,
-    GetHistory,
-    GetReceipt,
-    GetRequests,
-    GetStatus,
-)
 from coordinator.protocol.wire.messages import Selection
-from coordinator.receipts.building import Document
+from coordinator.receipts.model import Receipt
+from coordinator.service.client import Client
 
 RECOLLECTION_S = 90.0
 """How long the demo waits for what is still owed once the request has closed."""
 
 
-def run_demo(folder: Path, given: Mapping[str, object]) -> Document:
+def run_demo(folder: Path, given: Mapping[str, object]) -> Receipt:
     """`given` holds the choices that the user made. A folder that was used before resumes."""
     choices = settle_choices(folder, given, deleting=True)
     config, scenario = folder / DEFAULT_CONFIG, choices.scenario
     testbed = _prepare(config, choices)
     if _requested(testbed):
-        receipt = query(testbed, GetReceipt(request=1))
-        if receipt["stage"] == "closed" and not _owed(receipt):
-            write_report(config, scenario, query(testbed, GetHistory()))
-            return receipt
-    with launch(config) as ask:
-        if not ask(GetRequests())["requests"]:
-            _train(ask, config, scenario)
+        with reading(testbed) as client:
+            receipt = client.receipt(1)
+            if receipt.stage == "closed" and not _owed(receipt):
+                write_report(config, scenario, client.history())
+                return receipt
+    with launch(config) as client:
+        if not client.requests().requests:
+            _train(client, config, scenario)
             say(f"Now {OWNER} asks to be deleted. The others' rollouts still carry its habit.")
             selection = Selection(granularity="client", targets=(OWNER,))
-            ask(Delete(selection=selection, method=choices.method or "mute", token="demo"))
-        follow_request(ask, 1)
-        receipt, history = _await_recollection(ask), ask(GetHistory())
+            client.delete(selection, choices.method or "mute", token="demo")
+        follow_request(client, 1)
+        receipt, history = _await_recollection(client), client.history()
     write_report(config, scenario, history)
     return receipt
 
 
-def train_demo(folder: Path, given: Mapping[str, object]) -> Document:
+def train_demo(folder: Path, given: Mapping[str, object]) -> Status:
     """The demo up to its request, and the status then. Copies can go on by different methods."""
     choices = settle_choices(folder, given, deleting=False)
     config = folder / DEFAULT_CONFIG
     if config.exists() and _requested(load_testbed(config)):
         raise MuteError(f"The demo in {folder} has made its request. Leave out --train-only.")
     _prepare(config, choices)
-    with launch(config) as ask:
-        _train(ask, config, choices.scenario)
-        status = ask(GetStatus())
+    with launch(config) as client:
+        _train(client, config, choices.scenario)
+        status = client.status()
     say(f"To delete {OWNER}, run `mute demo --dir {folder}`.")
     return status
 
@@ -84,29 +80,29 @@ def _prepare(config: Path, choices: Choices) -> Testbed:
 
 
 def _requested(testbed: Testbed) -> bool:
-    started = Ledger.file(testbed.coordinator_dir).exists()
-    return started and bool(query(testbed, GetRequests())["requests"])
+    folder = testbed.coordinator_dir
+    return Ledger.file(folder).exists() and bool(Ledger(folder).requests())
 
 
-def _train(ask: Ask, config: Path, scenario: Scenario) -> None:
+def _train(client: Client, config: Path, scenario: Scenario) -> None:
     say(f"{OWNER}'s demonstrator {scenario.habit}. The fleet will pick that up.")
-    draw_picture(config, scenario, run_rounds(ask, until=scenario.rounds)["version"], BEFORE)
+    draw_picture(config, scenario, run_rounds(client, until=scenario.rounds).version or 0, BEFORE)
 
 
-def _owed(receipt: Document) -> dict[str, int]:
-    return {name: node["owed"] for name, node in receipt["nodes"].items() if node["owed"]}
+def _owed(receipt: Receipt) -> dict[str, int]:
+    return {name: node.owed for name, node in receipt.nodes.items() if node.owed}
 
 
-def _await_recollection(ask: Ask) -> Document:
+def _await_recollection(client: Client) -> Receipt:
     """With no round to run, even the node with the tight budget has some to spare."""
-    receipt, give_up = ask(GetReceipt(request=1)), time.monotonic() + RECOLLECTION_S
+    receipt, give_up = client.receipt(1), time.monotonic() + RECOLLECTION_S
     if owed := _owed(receipt):
         with progress_bars() as bars:
             total = sum(owed.values())
             bar = bars.add_task("Re-collecting", total=total, note="")
             while owed and time.monotonic() < give_up:
                 time.sleep(0.4)
-                owed = _owed(receipt := ask(GetReceipt(request=1)))
+                owed = _owed(receipt := client.receipt(1))
                 note = ", ".join(f"{name} owes {count}" for name, count in owed.items())
                 bars.update(bar, completed=total - sum(owed.values()), note=note)
     return receipt

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from coordinator.method.robot_use import PlannedUse
 from coordinator.method.scheduling.state import Action, Dynamics
 from coordinator.protocol.config.testbed import Deletion, Training
 from coordinator.protocol.wire.codec import Record
@@ -58,12 +58,9 @@ class Situation:
     """The extra ones that the audits are expected to take, on all nodes together."""
 
 
-class Schedule(Record):
-    erasers: tuple[str, ...]
-    """In their order. The first also sends the subspace."""
+class Forecast(Record):
     subspace_rank: int
     repair_rounds: int
-    repairers: tuple[str, ...]
     uplink_adapters: float
     uplink_budget: float | None
     joules: float | None
@@ -76,7 +73,13 @@ class Schedule(Record):
     spectral_radius: float
     infeasible: str | None = None
     """The constraint that no schedule meets. This one is then the best within the uplink budget."""
-    robot_use: dict[str, Any] | None = None
+    robot_use: PlannedUse | None = None
+
+
+class Schedule(Forecast):
+    erasers: tuple[str, ...]
+    """In their order. The first also sends the subspace."""
+    repairers: tuple[str, ...]
 
 
 class Forecaster:

@@ -8,12 +8,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, NoReturn, TypeVar
 
 import typer
 
 from coordinator.protocol.errors import MuteError
 
+T = TypeVar("T")
 LIFELINE = "MUTE_EXIT_WITH_STDIN"
 """Set by a parent that holds a pipe to its child's stdin for as long as it lives."""
 DEFAULT_CONFIG = Path("testbed.yaml")
@@ -43,11 +44,11 @@ def enter_folder_of(config: Path) -> Path:
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
+    print(json.dumps(document, indent=2, default=lambda model: model.model_dump(mode="json")))
 
 
-def show(document: dict[str, Any], as_json: bool, view: Callable[[dict[str, Any]], None]) -> None:
-    (print_json if as_json else view)(document)
+def show(result: T, as_json: bool, view: Callable[[T], None]) -> None:
+    (print_json if as_json else view)(result)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,99 +1,15 @@
-"""Durable state, as both the ledger and a node's store keep it."""
+"""Files that survive a crash, and folders that one process uses at a time."""
 
 import errno
 import os
-import sqlite3
-import threading
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from coordinator.protocol.errors import MuteError
-
-
-class Database:
-    """SQLite for several threads, set up to leave nothing of a deleted row in any file.
-
-    Freed pages are zeroed, and the journal is a rollback journal, which goes at each commit.
-    A write-ahead log would keep old pages until a checkpoint.
-    """
-
-    def __init__(
-        self,
-        path: Path,
-        schema: Sequence[str],
-        format_version: int,
-        migrations: Sequence[Callable[["Database"], None]] = (),
-    ) -> None:
-        """`migrations` lead from format 1 to 2, from 2 to 3, and so on. All happen, or none."""
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = threading.RLock()
-        self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-        self._db.row_factory = sqlite3.Row
-        try:
-            self._db.execute("PRAGMA secure_delete = ON")
-            self._db.execute("PRAGMA synchronous = EXTRA")
-            with self.transaction():
-                found = self.rows("PRAGMA user_version")[0][0]
-                if found == 0:
-                    self._db.execute("CREATE TABLE settings (key TEXT PRIMARY KEY, value)")
-                    self.set("id", uuid.uuid4().hex)
-                    for statement in schema:
-                        self._db.execute(statement)
-                else:
-                    for earlier in range(found, format_version):
-                        migrations[earlier - 1](self)
-                if found < format_version:
-                    self._db.execute(f"PRAGMA user_version = {format_version}")
-        except sqlite3.DatabaseError as error:
-            raise MuteError(f"Cannot open {path}: {error}.") from error
-        if found > format_version:
-            raise MuteError(
-                f"{path} has format {found}, and this release reads up to {format_version}. "
-                "Upgrade mute-edge."
-            )
-
-    @property
-    def id(self) -> str:
-        """Drawn when the database was made."""
-        return str(self.setting("id"))
-
-    def rows(self, statement: str, *values: object) -> list[sqlite3.Row]:
-        with self._lock:
-            return self._db.execute(statement, values).fetchall()
-
-    def insert(self, table: str, **row: object) -> None:
-        marks = ", ".join("?" * len(row))
-        self.rows(
-            f"INSERT OR REPLACE INTO {table} ({', '.join(row)}) VALUES ({marks})", *row.values()
-        )
-
-    def setting(self, key: str, default: Any = None) -> Any:
-        rows = self.rows("SELECT value FROM settings WHERE key = ?", key)
-        return rows[0][0] if rows else default
-
-    def set(self, key: str, value: float | str) -> None:
-        self.insert("settings", key=key, value=value)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All or nothing, and alone among threads and processes. An inner one joins the outer."""
-        with self._lock:
-            if self._db.in_transaction:
-                yield
-                return
-            self._db.execute("BEGIN IMMEDIATE")
-            with self._db:
-                yield
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
 
 
 def write_durably(path: Path, content: bytes, mode: int = 0o666) -> None:

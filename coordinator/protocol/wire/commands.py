@@ -4,7 +4,6 @@ from typing import Any
 
 from pydantic import Field
 
-from coordinator.deletion.request import Method
 from coordinator.protocol.wire.codec import Message
 from coordinator.protocol.wire.messages import Selection
 
@@ -60,10 +59,10 @@ class Retire(Message):
 
 class Preview(Message):
     selection: Selection
-    method: Method = "mute"
+    method: str = "mute"
 
 
 class Delete(Message):
     selection: Selection
-    method: Method
+    method: str
     token: str

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, SkipValidation, model_validator
 
+from coordinator.protocol.targets import Granularity, Target, kind
 from coordinator.protocol.wire.codec import Message, Record, Tensors
 from coordinator.protocol.wire.power_status import PowerStatus, Prices
 
 MAX_TARGETS = 10_000
 
-Granularity = Literal["trajectory", "client", "task"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0, le=1e12)]
 Count = Annotated[int, Field(ge=0, le=10**12)]
@@ -45,10 +45,27 @@ class Heartbeat(Message):
 
 
 class Selection(Record):
-    """What a request deletes: trajectory ids, one node's name, or one task's."""
+    """What a request deletes, as an operator names it."""
 
     granularity: Granularity
     targets: tuple[str, ...] = Field(min_length=1, max_length=MAX_TARGETS)
+
+    @property
+    def target(self) -> Target:
+        return kind(self.granularity)(self.targets)
+
+    @property
+    def subject(self) -> str:
+        """In words."""
+        count = len(self.targets)
+        return (
+            f"{count} {self.target.plural}"
+            if count > 1
+            else f"{self.granularity} {self.targets[0]}"
+        )
+
+    def renamed(self, name: str) -> "Selection":
+        return Selection(granularity=self.granularity, targets=(name,))
 
 
 class Arrival(Record):

@@ -1,7 +1,8 @@
 import pytest
 
 from coordinator.protocol.errors import MuteError
-from coordinator.protocol.host.storage import Database, exclusive, in_use
+from coordinator.protocol.host.database import Database
+from coordinator.protocol.host.storage import exclusive, in_use
 
 
 def test_a_failed_transaction_changes_nothing(tmp_path):

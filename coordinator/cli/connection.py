@@ -1,10 +1,11 @@
 """An operator's connection to the coordinator."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 
+from coordinator.fleet.nodes import Fleet
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
@@ -17,9 +18,8 @@ from coordinator.protocol.wire.endpoint import Endpoint
 from coordinator.protocol.wire.link import Address, MqttLink, broker_address
 from coordinator.protocol.wire.messages import Heartbeat
 from coordinator.protocol.wire.topics import COORDINATOR, Topics
-from coordinator.receipts.building import Document
-
-Ask = Callable[[Message], Document]
+from coordinator.service import handlers
+from coordinator.service.client import Client
 
 CONNECT_S = 5.0
 REPLY_S = 15.0
@@ -31,7 +31,7 @@ class Unreachable(MuteError):
 
 
 @contextmanager
-def connect(testbed: Testbed) -> Iterator[Ask]:
+def connect(testbed: Testbed) -> Iterator[Client]:
     address = broker_address(testbed)
     if address is None or _stopped_here(testbed):
         raise Unreachable(_NOT_RUNNING)
@@ -40,22 +40,21 @@ def connect(testbed: Testbed) -> Iterator[Ask]:
     with Endpoint(link, Topics(testbed.name, me)) as endpoint:
         if not link.connected.wait(CONNECT_S):
             raise Unreachable(link.trouble)
-        yield partial(_ask, endpoint, address)
+        yield Client(partial(_ask, endpoint, address))
 
 
-def query(testbed: Testbed, command: Query) -> Document:
-    """From the coordinator, or from its ledger if that is on this machine and it has stopped."""
+def reading(testbed: Testbed) -> AbstractContextManager[Client]:
+    """The coordinator, or its ledger if that is on this machine and it has stopped."""
     if not _stopped_here(testbed):
-        with connect(testbed) as ask:
-            return ask(command)
-    # These load slowly, and a running coordinator's answer needs neither.
-    from coordinator.fleet.nodes import Fleet
-    from coordinator.service import handlers
-
-    if isinstance(command, GetStatus):
-        say("The coordinator is not running, so this is from its ledger.")
+        return connect(testbed)
     fleet = Fleet(testbed, Ledger(testbed.coordinator_dir), _NoNodes())
-    return handlers.handle(fleet, "", command).document
+
+    def ask(command: Message) -> object:
+        if isinstance(command, GetStatus):
+            say("The coordinator is not running, so this is from its ledger.")
+        return handlers.handle(fleet, "", command).document
+
+    return nullcontext(Client(ask))
 
 
 def _stopped_here(testbed: Testbed) -> bool:
@@ -63,7 +62,7 @@ def _stopped_here(testbed: Testbed) -> bool:
     return here and not in_use(testbed.coordinator_dir)
 
 
-def _ask(endpoint: Endpoint, address: Address, command: Message) -> Document:
+def _ask(endpoint: Endpoint, address: Address, command: Message) -> object:
     """A slow command is waited for as long as the coordinator still answers quick ones."""
     reply = endpoint.call(COORDINATOR, command)
     while not wait([reply], REPLY_S).done:

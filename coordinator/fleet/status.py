@@ -1,0 +1,88 @@
+"""What `status` and `requests` give."""
+
+from collections import Counter
+
+from coordinator.deletion.request import Summary
+from coordinator.deletion.transitions import State
+from coordinator.fleet.nodes import Fleet
+from coordinator.protocol.wire.codec import Record
+from coordinator.protocol.wire.power_status import PowerStatus
+
+
+class NodeStatus(Record):
+    name: str
+    deleted: bool
+    retired: bool
+    last_contact_s: float | None
+    drift: list[str]
+    """What it has that differs from the coordinator's."""
+    uplink_bytes: int
+    problem: str | None
+    online: bool
+    # From its heartbeat, while it is online.
+    activity: str | None = None
+    trajectories: dict[str, int] | None = None
+    owed: int | None = None
+    power: PowerStatus | None = None
+    full: bool | None = None
+
+    @property
+    def has_left(self) -> bool:
+        return self.deleted or self.retired
+
+    @property
+    def rests_for(self) -> str | None:
+        return self.power.reason if self.power else None
+
+
+class Requests(Record):
+    requests: list[Summary]
+
+
+class Status(Record):
+    testbed: str
+    round: int
+    target_round: int
+    version: int | None
+    paused: bool
+    problem: str | None
+    quorum: int
+    success_rate: float | None
+    nodes: list[NodeStatus]
+    requests: list[Summary]
+    """The open ones."""
+    request_states: dict[State, int]
+
+
+def status(fleet: Fleet) -> Status:
+    ledger, online = fleet.ledger, fleet.transport.online()
+    deleted, uplink = ledger.deleted_clients(), ledger.enrolled()
+    retired, silences, requests = ledger.retired(), fleet.transport.silences(), ledger.requests()
+
+    def node(name: str) -> NodeStatus:
+        beat = dict(online.get(name, {}))
+        return NodeStatus(
+            name=name,
+            deleted=name in deleted,
+            retired=name in retired,
+            last_contact_s=silences.get(name),
+            drift=[what for what, own in fleet.digests.items() if beat.get(what, own) != own],
+            uplink_bytes=uplink.get(name, 0),
+            problem=fleet.problems.get(name),
+            online=name in online,
+            **beat,
+        )
+
+    return Status(
+        testbed=fleet.testbed.name,
+        round=ledger.round,
+        target_round=ledger.target_round,
+        version=ledger.version if ledger.version >= 0 else None,
+        paused=ledger.paused,
+        problem=fleet.damage,
+        quorum=fleet.quorum(),
+        success_rate=ledger.last_rollouts().rate,
+        nodes=[node(name) for name in fleet.testbed.node_names],
+        requests=[each.summary() for each in requests if each.stage != "closed"],
+        request_states=Counter(each.state for each in requests),
+    )
