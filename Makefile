@@ -13,7 +13,7 @@ GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml coordinator/requirements.txt edge_runtime/requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip show --quiet torch 2>/dev/null || $(INSTALL) "$(TORCH)"
 	$(INSTALL) --editable .

@@ -1,7 +1,7 @@
 """Which packages a machine needs, from apt and from pip."""
 
 from collections.abc import Collection
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -15,10 +15,6 @@ from jetson_setup.provisioning.wheel import DISTRIBUTION
 JETSON_WHEELS = "torch", "onnxruntime-gpu"
 LIBERO = "hf-libero==0.1.4"
 """Installed without its dependencies, which are a training stack."""
-_ONLY_ON_NODES = {
-    *("h5py", "huggingface-hub", "matplotlib", "onnx", "onnxruntime", "onnxscript"),
-    *("peft", "pillow", "tokenizers", "torch", "transformers"),
-}
 _FOR_LIBERO = (
     *("libosmesa6", "libegl1", "libgl1", "libgl1-mesa-dri", "libglib2.0-0"),
     *("build-essential", "python3-dev"),
@@ -37,7 +33,8 @@ def apt_packages(testbed: Testbed, node: Node | None) -> list[str]:
 def requirements(testbed: Testbed, node: Node | None) -> list[str]:
     """On a board, the CPU's onnxruntime stays out: it would overwrite onnxruntime-gpu's files."""
     if node is None:
-        return _declared([], without=_ONLY_ON_NODES)
+        listed = (resources.files("coordinator") / "requirements.txt").read_text(encoding="utf-8")
+        return [line for line in listed.splitlines() if not line.startswith("#")]
     extras = ["libero"] if testbed.world.name == "libero" else []
     if not node.board:
         return [*_declared(extras), *testbed.setup.requirements]

@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from support import BIN
+from packaging.requirements import Requirement
+from support import BIN, refusal, write_config
 
 from coordinator.protocol.config.testbed import Testbed as Config
 from coordinator.protocol.errors import MuteError
@@ -42,15 +43,30 @@ def test_a_board_never_gets_the_cpus_onnxruntime_and_a_workstation_does():
     assert runtimes == [["onnxruntime-gpu"], ["onnxruntime>=1.20"]]
 
 
+def without_what_only_nodes_get(program):
+    board = config()
+    names = {Requirement(each).name for each in software.requirements(board, board.nodes[0])}
+    names |= {"onnxruntime"}
+    names -= {Requirement(each).name for each in software.requirements(board, None)}
+    absent = [name.replace("-", "_").replace("pillow", "PIL") for name in names]
+    assert "torch" in absent
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n{program}"
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+
 def test_the_coordinator_imports_nothing_that_its_host_does_not_get():
-    absent = [name.replace("-", "_").replace("pillow", "PIL") for name in software._ONLY_ON_NODES]
-    program = (
-        f"import sys, pkgutil; sys.modules.update(dict.fromkeys({absent})); import coordinator\n"
+    done = without_what_only_nodes_get(
+        "import pkgutil, coordinator\n"
         "for each in pkgutil.walk_packages(coordinator.__path__, 'coordinator.'):\n"
         "    each.name.endswith('__main__') or __import__(each.name)"
     )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_node_that_is_started_on_that_host_says_what_is_missing(tmp_path):
+    arguments = ["mute-node", "run", "--node", "node-1", "-c", str(write_config(tmp_path))]
+    program = f"sys.argv = {arguments}; import edge_runtime.cli; edge_runtime.cli.main()"
+    assert "needs the full install" in refusal(without_what_only_nodes_get(program))
 
 
 def test_one_folder_serves_both_pythons_and_a_missing_or_second_wheel_is_named(tmp_path):

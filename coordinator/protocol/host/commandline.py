@@ -132,4 +132,7 @@ def run(app: typer.Typer, *expected: type[Exception]) -> NoReturn:
     except explained as error:
         say(f"Error: {error}")
         sys.exit(1)
+    except ModuleNotFoundError as error:
+        say(f"Error: {error}. This needs the full install of mute-edge, not the coordinator's.")
+        sys.exit(1)
     sys.exit(0)
