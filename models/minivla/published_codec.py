@@ -1,10 +1,7 @@
 """The conventions of openvla-mini's training and of its LIBERO evaluation."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -13,16 +10,13 @@ from safetensors.numpy import load_file, save_file
 
 from models.errors import ModelError
 from models.hub import parse, whole
+from models.minivla.codec import Ids
+from models.minivla.tokens import ActionTokens
 from models.minivla.vq import Vq, VqConfig
+from models.observations import Floats, Pixels
 from models.text import Text
 
-if TYPE_CHECKING:
-    from models.minivla.codec import Ids
-    from models.observations import Floats, Pixels
-
 BINS = 256
-_EDGES = np.linspace(-1, 1, BINS)
-_CENTRES = ((_EDGES[:-1] + _EDGES[1:]) / 2).astype(np.float32)
 _CROP_SIDE = math.sqrt(0.9)
 _SYSTEM = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant."
 
@@ -51,9 +45,10 @@ class PublishedCodec:
         self.horizon = vq.config.input_dim_h if vq else 1
         choices = vq.config.vqvae_n_embed if vq else BINS
         self.action_ids = range(settings.end_id - choices, settings.end_id)
+        self._bins = ActionTokens(settings.end_id, BINS)
 
     @classmethod
-    def load(cls, folder: Path) -> PublishedCodec:
+    def load(cls, folder: Path) -> "PublishedCodec":
         settings = parse(whole(folder / "codec.json"), Settings, "a MiniVLA's codec")
         vq = None
         if settings.vq:
@@ -101,17 +96,14 @@ class PublishedCodec:
         scaled = 2 * (actions - self._low) / np.where(span > 0, span, 1) - 1
         scaled = np.where(span > 0, scaled.clip(-1, 1), 0)
         if self._vq:
-            codes = self._vq.encode(scaled.astype(np.float32))
-        else:
-            codes = np.digitize(scaled[:, 0], _EDGES) - 1
-        return self._settings.end_id - 1 - codes
+            return self._settings.end_id - 1 - self._vq.encode(scaled.astype(np.float32))
+        return self._bins.encode(scaled[:, 0])
 
     def decode(self, ids: Ids) -> Floats:
-        codes = self._settings.end_id - 1 - ids
         if self._vq:
-            scaled = self._vq.decode(codes)
+            scaled = self._vq.decode(self._settings.end_id - 1 - ids)
         else:
-            scaled = _CENTRES[np.minimum(codes, len(_CENTRES) - 1)][:, None]
+            scaled = self._bins.decode(ids)[:, None]
         actions: Floats = (self._low + (scaled + 1) / 2 * (self._high - self._low)).clip(-1, 1)
         actions[..., -1] = np.where(actions[..., -1] > 0.5, -1, 1)
         return actions.astype(np.float32)

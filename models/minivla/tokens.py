@@ -12,7 +12,7 @@ class ActionTokens:
         self._edges = np.linspace(-1, 1, bins)
         self._centres = ((self._edges[:-1] + self._edges[1:]) / 2).astype(np.float32)
 
-    def encode(self, actions: NDArray[np.float32]) -> NDArray[np.int64]:
+    def encode(self, actions: NDArray[np.float32 | np.float64]) -> NDArray[np.int64]:
         bins = np.digitize(np.clip(actions, -1, 1), self._edges)
         return (self._vocab_size - bins).astype(np.int64)
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveFloat, PositiveInt
 
 from models.hub import Files, parse
+from models.observations import Floats
 from models.stored import Stored
 
-Floats = NDArray[np.float32]
 _LAYERS = ("encoder.0", "encoder.2", "fc")
 
 

@@ -1,9 +1,7 @@
 """The conventions of LeRobot's π0 and of its LIBERO evaluation."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,10 +10,8 @@ from torch.nn import functional
 
 from models.errors import ModelError
 from models.hub import parse, whole
+from models.observations import Floats, Observations, Pixels
 from models.text import Text
-
-if TYPE_CHECKING:
-    from models.observations import Floats, Observations, Pixels
 
 View = Literal["scene", "wrist"]
 
@@ -64,7 +60,7 @@ class PublishedCodec:
         self.cameras, self.replan = len(settings.views), settings.replan
 
     @classmethod
-    def load(cls, folder: Path) -> PublishedCodec:
+    def load(cls, folder: Path) -> "PublishedCodec":
         settings = parse(whole(folder / "codec.json"), Settings, "a π0's codec")
         return cls(settings, Text(whole(folder / "codec-tokenizer.json")))
 
