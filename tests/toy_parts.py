@@ -1,5 +1,6 @@
 """A part as small as can be that has what the real ones have, and their troubles too."""
 
+import shutil
 from functools import cache
 
 import pytest
@@ -8,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from models.graphs.export import convert, export
+from models.graphs.graph import Graph
 from models.graphs.int8 import Calibration
 from models.graphs.part import Axis, FrozenPart
 
@@ -65,6 +67,12 @@ def _graphs(folder):
 def toy_graphs(tmp_path_factory):
     """By precision. The part is traced once for all tests, which must not change the files."""
     return _graphs(tmp_path_factory.getbasetemp() / "toy-graphs")
+
+
+def copied(graph, folder):
+    """One that a test may change."""
+    shutil.copytree(graph.folder, folder, dirs_exist_ok=True)
+    return Graph(folder, graph.name)
 
 
 def error(outputs, expected):

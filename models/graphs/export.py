@@ -2,8 +2,8 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
-from models.graphs.draft import Draft
 from models.graphs.graph import Graph, Precision
 from models.graphs.halves import to_half
 from models.graphs.int8 import with_probes
@@ -21,15 +21,10 @@ def export(part: FrozenPart, folder: Path, precision: Precision) -> Graph:
         return convert(trace(part, Path(scratch)), folder, precision)
 
 
-def convert(graph: Graph, folder: Path, precision: Precision) -> Graph:
+def convert(graph: Graph, folder: Path, precision: Literal["fp16", "bf16", "int8"]) -> Graph:
     """What `export` would write into `folder`, from the part's fp32 graph."""
     if graph.precision != "fp32":
         raise ValueError(f"Only an fp32 graph can be converted, not {graph}.")
     if precision == "int8":
         return with_probes(graph, folder)
-    if precision != "fp32":
-        return to_half(graph, folder, precision)
-    draft = Draft.of(graph, folder)
-    for node in draft.projections():
-        draft.keep(node)
-    return draft.finish(graph.manifest)
+    return to_half(graph, folder, precision)

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
-from toy_parts import BATCH, TOKENS, WIDTH, error, inputs, toy_graphs, toy_part  # noqa: F401
+from toy_parts import BATCH, TOKENS, WIDTH, copied, error, inputs, toy_graphs, toy_part  # noqa: F401
 
 from models.engines.loading import TOLERANCE, open_engine
 from models.errors import ModelError
@@ -50,7 +50,7 @@ def test_each_weight_is_held_once_at_its_precision(graphs):
 
 
 def test_export_is_a_trace_and_a_conversion_that_leaves_no_scratch(graphs, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "trace", lambda _, at: convert(graphs["fp32"], at, "fp32"))
+    monkeypatch.setattr(exporting, "trace", lambda _, at: copied(graphs["fp32"], at))
     graph = export(toy_part(), tmp_path / "new", "bf16")
     assert graph.digest == graphs["bf16"].digest
     assert set(graph.folder.iterdir()) == set(vars(graph.files).values())
@@ -83,7 +83,7 @@ def test_they_do_overflow_unless_they_are_wide(graphs, tmp_path):
 
 
 def test_weights_too_large_for_fp16_survive(graphs, tmp_path):
-    graph = convert(graphs["fp32"], tmp_path / "fp32", "fp32")
+    graph = copied(graphs["fp32"], tmp_path / "fp32")
     part = toy_part()
     old = part.module.out.T.contiguous().numpy().tobytes()
     new = part.module.out.mul_(1e6).T.contiguous().numpy().tobytes()

@@ -7,12 +7,11 @@ import onnx
 import pytest
 from fake_tensorrt import STREAM, FakeTensorRt
 from rtx import build_with_rtx
-from toy_parts import WIDTH, inputs, toy_graphs  # noqa: F401
+from toy_parts import WIDTH, copied, inputs, toy_graphs  # noqa: F401
 
 from models.engines.loading import TOLERANCE, reference_error
 from models.engines.tensorrt_plans import cached_engine
 from models.errors import ModelError
-from models.graphs.export import convert
 
 
 @pytest.fixture
@@ -30,7 +29,7 @@ def test_rtx_builds_every_precision(graphs, precision):
 
 
 def test_the_parser_names_an_operator_that_it_lacks(graphs, tmp_path):
-    graph = convert(graphs["fp32"], tmp_path, "fp32")
+    graph = copied(graphs["fp32"], tmp_path)
     model = onnx.load(graph.files.onnx, load_external_data=False)
     next(node for node in model.graph.node if node.op_type == "Softmax").op_type = "Det"
     graph.files.onnx.write_bytes(model.SerializeToString())
@@ -39,7 +38,7 @@ def test_the_parser_names_an_operator_that_it_lacks(graphs, tmp_path):
 
 
 def test_the_builder_gives_its_reason(graphs, tmp_path):
-    graph = convert(graphs["fp32"], tmp_path, "fp32")
+    graph = copied(graphs["fp32"], tmp_path)
     graph.inputs["input_0"] = (*graph.inputs["input_0"][:2], WIDTH + 1)
     with pytest.raises(ModelError, match=r"(?s)could not build.*input_0"):
         build_with_rtx(graph)
