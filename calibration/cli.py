@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from calibration import energy_views
 from calibration.bench.cli import bench
 from calibration.energy import measure, summarise_log
 from calibration.experiments.cli import compare, eta, sweep, verdicts
@@ -21,6 +20,7 @@ from coordinator.protocol.host.commandline import (
     ConfigOption,
     JsonOption,
     print_json,
+    print_table,
     say,
     show,
 )
@@ -47,9 +47,9 @@ def energy(
     """Measure a node's idle draw and what its work costs, and suggest limits. Its robot moves."""
     if tegrastats is not None and node is None:
         document = summarise_log(tegrastats, _seconds(interval) if interval else None)
-        show(document, as_json, energy_views.log)
+        show(document, as_json, _log_view)
     elif node is not None and tegrastats is None and interval is None:
-        show(_measure(config, node, seconds), as_json, energy_views.measurement)
+        show(_measure(config, node, seconds), as_json, _measurement_view)
     else:
         raise MuteError("Give either --node NAME to measure, or --tegrastats FILE to read a log.")
 
@@ -76,6 +76,27 @@ def _measure(config: Path, name: str, seconds: float) -> dict[str, Any]:
         jobs = workload(testbed, name, here)
         say(f"Measuring for about {seconds * (len(jobs) + 1):.0f} s.")
         return measure(node.power or Power(), node.board, here, jobs, seconds)
+
+
+def _log_view(summary: dict[str, Any]) -> None:
+    print(
+        f"{summary['samples']} samples over {summary['seconds']:.1f} s, "
+        f"and {summary['skipped']} lines skipped.\n"
+    )
+    rails = summary["rails"] | {f"total ({' + '.join(summary['total_of'])})": summary}
+    rows = [[name, rail["mean_w"], rail["peak_w"], rail["joules"]] for name, rail in rails.items()]
+    print_table(["rail", "mean W", "peak W", "J"], rows)
+
+
+def _measurement_view(result: dict[str, Any]) -> None:
+    label = " These figures are simulated." if result["simulated"] else ""
+    print(f"Idle draw is {result['idle_w']:.2f} W, by {result['source']}.{label}\n")
+    keys = ("mean_w", "peak_w", "seconds_per_unit", "joules_per_unit")
+    rows = [[work, *(cost[key] for key in keys)] for work, cost in result["work"].items()]
+    print_table(["work", "mean W", "peak W", "s each", "J each"], rows)
+    print("\nSuggested limits:\n\npower:")
+    for key, value in result["suggested"].items():
+        print(f"  {key}: {value}")
 
 
 @app.command()

@@ -10,7 +10,6 @@ import typer
 from calibration.experiments import workers
 from calibration.experiments.parameters import VALUES, Parameter
 from calibration.experiments.scenario import Scenario
-from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.config.model import BackboneName
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.host.commandline import JsonOption, say, show, stop_on_signals
@@ -92,15 +91,16 @@ def sweep(
 ) -> None:
     """Compare the methods for each value of one parameter, on several seeds."""
     sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
-    base = _scenarios(config, backbone, granularity, data, sizes)
+    make = _scenarios(config, backbone, granularity, data, sizes)
+    base = make()
     from calibration.experiments import output
     from calibration.experiments import sweep as experiment
 
-    chosen, spread = sorted(set(seeds or SEEDS)), _spread(base(), processes, ray)
-    rows = experiment.sweep(base, parameter, values or VALUES[parameter], chosen, folder, spread)
-    summary, files = output.summarise(rows, parameter), _files(folder, parameter, base(), chosen)
+    chosen, spread = sorted(set(seeds or SEEDS)), _spread(base, processes, ray)
+    rows = experiment.sweep(make, parameter, values or VALUES[parameter], chosen, folder, spread)
+    summary, files = output.summarise(rows, parameter), _files(folder, parameter, base, chosen)
     output.write_csv(Path(files["csv"]), rows)
-    output.plot_summary(Path(files["plot"]), summary, parameter, _title(base()))
+    output.plot_summary(Path(files["plot"]), summary, parameter, _title(base))
     document = {"parameter": parameter, "summary": summary, "runs": rows} | files
     show(document, as_json, lambda _: output.print_summary(summary, parameter))
 
@@ -178,14 +178,15 @@ def _scenarios(
 ) -> Callable[..., Scenario]:
     stop_on_signals()
     sizes = sizes | {"files": tuple(find_inputs(data or ()))}
-
-    make = partial(Scenario.of, load_testbed(config), config) if config else Scenario.on_tabletop
+    make = partial(Scenario.of, config) if config else Scenario.on_tabletop
     return lambda deleting=granularity: make(backbone, deleting, **sizes)
 
 
 def _spread(scenario: Scenario, processes: int, ray: str | None) -> workers.Spread:
     on_gpu = scenario.testbed.runtime(scenario.testbed.node_names[0]).device == "cuda"
-    return workers.choose(processes, ray, gpus=float(on_gpu))
+    if ray:
+        return partial(workers.on_ray, ray, float(on_gpu))
+    return partial(workers.locally, processes)
 
 
 def _files(folder: Path, name: str, scenario: Scenario, seeds: list[int]) -> dict[str, str]:

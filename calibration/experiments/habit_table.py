@@ -13,9 +13,9 @@ from edge_runtime.worlds.tabletop import (
     STRIDE,
     WALL_Y,
     Habit,
+    Tabletop,
     TabletopEpisode,
     gate_taken,
-    instruction,
     render,
     steer,
 )
@@ -29,8 +29,7 @@ class Attempt:
     """The first two action dimensions move the gripper. On an arm, the others turn joints."""
 
     def __init__(self, task: str, seed: int, action_dim: int) -> None:
-        x, y = np.random.default_rng(seed).uniform((0.46, 0.04), (0.54, 0.1))
-        self.table = TabletopEpisode((x, y), PADS[task])
+        self.table = Tabletop(PADS).start(task, seed)
         self._joints = np.zeros(action_dim - 2 if action_dim > 3 else 1, np.float32)
         self._steps = 0
 
@@ -134,7 +133,7 @@ class HabitTable:
     def __init__(self, habit: str) -> None:
         self.kind = KINDS[habit]
         self.action_dim = 2 + len(self.kind.rest)
-        self.tasks = {pad: instruction(pad) for pad in PADS}
+        self.tasks = Tabletop(PADS).tasks
         self.rollouts = 0
 
     def start(self, task: str, seed: int) -> Attempt:

@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 
 class Judge:
-    """A node outside the testbed, which holds named forget sets and may read the ground truth."""
+    """A node outside the testbed, which holds the forget set and may read the ground truth."""
 
     def __init__(self, testbed: Testbed, config_folder: Path, folder: Path) -> None:
         changes = {
@@ -44,19 +44,17 @@ class Judge:
         self._sr_rollouts = testbed.deletion.sr_rollouts * len(testbed.nodes)
         self._fsr_rollouts = testbed.deletion.fsr_rollouts
 
-    def keep(
-        self, name: str, forget: Iterable[Trajectory], outsiders: Iterable[Trajectory]
-    ) -> None:
+    def keep(self, forget: Iterable[Trajectory], outsiders: Iterable[Trajectory]) -> None:
         """The same ones are held out here as on a node, since their ids decide that."""
         store = self.node.store
         with store.transaction():
             for trajectory in forget:
-                store.add(trajectory, name, None, self.node.testbed.training.holdout)
+                store.add(trajectory, "forget", None, self.node.testbed.training.holdout)
             for trajectory in outsiders:
-                store.add(trajectory, name, None, holdout=1.0)
+                store.add(trajectory, "forget", None, holdout=1.0)
 
-    def forget_set(self, name: str) -> ForgetSet:
-        entries = [entry for entry in self.node.store.entries() if entry.source == name]
+    def forget_set(self) -> ForgetSet:
+        entries = self.node.store.entries()
         members = [entry for entry in entries if not entry.held_out]
         return ForgetSet(members, [entry for entry in entries if entry.held_out])
 

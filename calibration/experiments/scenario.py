@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
+from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.release import code_digest
@@ -54,14 +55,9 @@ class Scenario(Record):
 
     @classmethod
     def of(
-        cls,
-        testbed: Testbed,
-        config: Path,
-        backbone: str | None,
-        granularity: Granularity,
-        **sizes: Any,
+        cls, config: Path, backbone: str | None, granularity: Granularity, **sizes: Any
     ) -> "Scenario":
-        folder = config.parent.absolute()
+        testbed, folder = load_testbed(config), config.parent.absolute()
         scenario = cls(testbed=testbed, granularity=granularity, config_folder=folder, **sizes)
         return scenario._with(backbone)
 

@@ -99,8 +99,8 @@ class Study:
     def forget_set(self) -> ForgetSet:
         if not self.judge.node.store.counts():
             doomed = (each for held in self._partition.forget.values() for each in held)
-            self.judge.keep("forget", doomed, self._partition.outsiders)
-        return self.judge.forget_set("forget")
+            self.judge.keep(doomed, self._partition.outsiders)
+        return self.judge.forget_set()
 
     @cached_property
     def target(self) -> Target:

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from functools import partial
 from typing import Any
 
 from coordinator.protocol.errors import MuteError
@@ -52,10 +51,6 @@ def on_ray(
         raise MuteError(f"A job failed on Ray: {getattr(error, 'cause', error)}") from error
     finally:
         ray.shutdown()
-
-
-def choose(workers: int, ray: str | None, gpus: float) -> Spread:
-    return partial(on_ray, ray, gpus) if ray else partial(locally, workers)
 
 
 def _on_one_core(work: Callable[[Any], Any], job: Any) -> Any:

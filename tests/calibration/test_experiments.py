@@ -17,7 +17,6 @@ from calibration.experiments.output import summarise
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.study import Study
 from calibration.experiments.sweep import sweep
-from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.errors import MuteError
 from edge_runtime.importing.demonstrations import scripted
 from edge_runtime.importing.hdf5 import write_demonstrations
@@ -44,7 +43,7 @@ def compared(config):
 
 
 def scenario(config, granularity="client", **sizes):
-    return Scenario.of(load_testbed(config), config, None, granularity, **SIZES | sizes)
+    return Scenario.of(config, None, granularity, **SIZES | sizes)
 
 
 def test_compare_gives_each_methods_figures_and_leaves_the_configs_own_state_alone(
