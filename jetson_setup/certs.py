@@ -1,9 +1,8 @@
 """`mute-setup certs`."""
 
 import re
-from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -26,14 +25,7 @@ from jetson_setup.authority import Authority
 
 app = commandline.new_app("The testbed's CA, and who holds a certificate from it.")
 _APPLY = "`mute-setup provision --broker-only` tells the broker. Until then, nothing has changed."
-
-
-class Role(str, Enum):
-    node = "node"
-    operator = "operator"
-    coordinator = "coordinator"
-
-
+Role = Literal["node", "operator", "coordinator"]
 NameArgument = Annotated[str, typer.Argument(help="Of the node or the operator.")]
 
 
@@ -47,7 +39,7 @@ def issue(
     """Give a certificate to one who has none, or was revoked. The first makes the CA."""
     testbed = load_testbed(config)
     who = _party(role, name)
-    if role == Role.node:
+    if role == "node":
         testbed.node(name)
     file = _authority(testbed).ensure(who)
     show({"file": str(file)}, as_json, lambda _: print(f"{file} holds the key and certificate."))
@@ -110,9 +102,9 @@ def _authority(testbed: Testbed) -> Authority:
 
 
 def _party(role: Role, name: str) -> Peer:
-    if role == Role.coordinator:
+    if role == "coordinator":
         if name:
             raise MuteError("There is one coordinator, so give no name.")
     elif not re.fullmatch(NAME_PATTERN, name):
-        raise MuteError(f"Name the {role.value} with up to 63 letters, digits, '-', '_' or '.'.")
-    return Peer(role.value, name)
+        raise MuteError(f"Name the {role} with up to 63 letters, digits, '-', '_' or '.'.")
+    return Peer(role, name)
