@@ -11,14 +11,11 @@ from pathlib import Path
 from coordinator.protocol.config.power import Power
 from coordinator.protocol.wire.power_status import PowerStatus, Prices
 from edge_runtime.power.costs import Work
-from edge_runtime.power.governor import Governor, RequestSpent
+from edge_runtime.power.governor import Governor
 from edge_runtime.power.meter import Clock, Meter
 from edge_runtime.power.readings import NoReading, Reading
-from edge_runtime.power.sampler import sampling
-from edge_runtime.power.sources import open_source
+from edge_runtime.power.sources import open_source, sampling
 from edge_runtime.power.state import load_state, save_state
-
-__all__ = ["Budget", "RequestSpent", "Work"]
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 from coordinator.protocol.config.power import Power
 from coordinator.protocol.errors import MuteError
 from edge_runtime.power.readings import NoReading, Reading
-from edge_runtime.power.sampler import sampling
-from edge_runtime.power.sources import open_source
+from edge_runtime.power.sources import open_source, sampling
 
 MIN_SAMPLES = 3
 Name = TypeVar("Name", bound=str)

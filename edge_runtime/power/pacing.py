@@ -7,7 +7,8 @@ no episode is under way, and no training step is half done.
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
-from edge_runtime.power.budget import Budget, Work
+from edge_runtime.power.budget import Budget
+from edge_runtime.power.costs import Work
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -1,4 +1,4 @@
-"""The four sources of telemetry, behind one interface."""
+"""The four sources of telemetry, behind one interface, and the thread that reads one."""
 
 import logging
 import math
@@ -6,7 +6,8 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from itertools import accumulate
 from pathlib import Path
 
@@ -130,3 +131,35 @@ def open_source(
     if board not in BOARDS:
         raise unknown("board", board, BOARDS)
     return Jtop(board, config.sample_period, folder) if config.source == "jtop" else Sysfs(board)
+
+
+@contextmanager
+def sampling(
+    source: Source, period_s: float, report: Callable[[Reading | NoReading], None]
+) -> Iterator[None]:
+    """Report a reading, or why there is none: once on entry, and then each period."""
+    stop = threading.Event()
+
+    def attempt(read: Callable[[], Reading]) -> Reading | NoReading:
+        try:
+            return read()
+        except NoReading as trouble:
+            return trouble
+        except OSError as error:
+            return NoReading(str(error))
+
+    def run() -> None:
+        while not stop.is_set():
+            result = attempt(lambda: source.next(period_s, stop))
+            if not stop.is_set():
+                report(result)
+
+    thread = threading.Thread(target=run, name="power", daemon=True)
+    with closing(source):
+        report(attempt(source.read))
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
