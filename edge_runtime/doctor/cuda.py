@@ -1,6 +1,6 @@
 """A real kernel. A torch built for another GPU imports and finds the device, and fails here."""
 
-from edge_runtime.doctor.findings import Finding, Patient, described
+from edge_runtime.doctor.findings import Finding, Patient, attempt
 
 SIDE = 256
 FIX = (
@@ -10,10 +10,7 @@ FIX = (
 
 
 def check(patient: Patient) -> Finding:
-    try:
-        finding = _kernel()
-    except Exception as error:
-        finding = Finding("failed", described(error), FIX, {"error": type(error).__name__})
+    finding = attempt(_kernel, patient, FIX)
     if finding.status == "ok" or patient.runtime.device == "cuda":
         return finding
     found = f"{finding.found} This node's model runs on the CPU."
@@ -33,7 +30,7 @@ def multiplies_correctly(device: str) -> bool:
     return torch.equal(result.cpu(), (left @ right + 1).float())
 
 
-def _kernel() -> Finding:
+def _kernel(_: Patient) -> Finding:
     import torch
 
     if not torch.cuda.is_available():
