@@ -142,9 +142,8 @@ class Episodes:
         self, episode: Episode, camera: Camera, times_s: Floats, pictures: Mapping[str, Cursor]
     ) -> Pixels:
         frames = np.empty((episode.length, camera.height, camera.width, 3), np.uint8)
-        as_stored = np.flip(
-            frames, _FLIPPED_AXES[self._orientation]
-        )  # A view: it flips on writing.
+        # A view: it flips on writing.
+        as_stored = np.flip(frames, _FLIPPED_AXES[self._orientation])
         if camera.is_video:
             clip = episode.clips[camera.key]
             decode_clip(self._folder, clip, camera, times_s, self._info.fps, as_stored)
