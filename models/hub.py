@@ -35,7 +35,7 @@ class Files:
         file = self.location / name if isinstance(self.location, Path) else self._download(name)
         if file is None or not file.is_file():
             raise ModelError(
-                f"{self} has no {name}. Compare it with the layouts in docs/checkpoints.md."
+                f"{self} has no {name}. Compare it with the layouts in docs/models.md."
             )
         return whole(file)
 
@@ -101,7 +101,7 @@ def parse(file: Path, schema: type[T], what: str) -> T:
         where = ".".join(map(str, first["loc"])) or "top level"
         raise ModelError(
             f"{file} is not {what} ({where}: {first['msg']}). "
-            "See docs/checkpoints.md for the layouts that can be read."
+            "See docs/models.md for the layouts that can be read."
         ) from error
 
 

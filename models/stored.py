@@ -65,7 +65,7 @@ class Stored:
 
     def refuse(self, problem: str) -> ModelError:
         return ModelError(
-            f"{self.file} {problem}. Use a checkpoint in one of the layouts of docs/checkpoints.md."
+            f"{self.file} {problem}. Use a checkpoint in one of the layouts of docs/models.md."
         )
 
     def _find(self, name: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""A table in docs/results.md: `mute demo` on five seeds, by both methods. It resumes.
+"""`mute demo` on five seeds, by both methods, as a table. It resumes.
 
 scripts/demo-figures.py DIR BACKBONE
 """

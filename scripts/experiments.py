@@ -1,4 +1,4 @@
-"""The tables in docs/experiments.md, as Markdown. It resumes.
+"""The tables in docs/results.md, as Markdown. It resumes.
 
 scripts/experiments.py DIR [table|sweeps|ablation|eta|verdicts|endurance]...
 """

@@ -1,4 +1,4 @@
-"""The figures of "A node's memory, and the commands' speed" in docs/benchmarks.md.
+"""A node's memory, and the commands' speed, for docs/results.md.
 
 scripts/footprint.py
 """

@@ -1,1 +1,1 @@
-"""Flashing a Jetson with NVIDIA's scripts. See docs/flashing.md."""
+"""Flashing a Jetson with NVIDIA's scripts. See docs/jetson.md."""

@@ -1,1 +1,1 @@
-"""Installing MUTE on a testbed's machines. docs/provisioning.md says what goes where."""
+"""Installing MUTE on a testbed's machines. docs/jetson.md says what goes where."""

@@ -17,7 +17,7 @@ def chosen_nodes(testbed: Testbed, here: Path, names: Sequence[str]) -> list[Nod
     ).exists() and not testbed.provisioned_file.exists():
         raise MuteError(
             f"A coordinator has run on {testbed.coordinator_dir}, and a provisioned one would not "
-            "know its deletions. Move that ledger as docs/provisioning.md says, or set another "
+            "know its deletions. Move that ledger as docs/jetson.md says, or set another "
             "state_dir to start afresh."
         )
     nodes = [testbed.node(name) for name in dict.fromkeys(names)]

@@ -1,6 +1,6 @@
 """The backbones at their published size, with random weights. `make full-size` runs these.
 
-They print the figures of docs/models.md. Memory is reported, and not asserted.
+They print the figures of docs/results.md. Memory is reported, and not asserted.
 """
 
 import gc

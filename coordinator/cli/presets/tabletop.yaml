@@ -21,7 +21,7 @@ training:
 
 deletion:
   watch_rounds: 6       # of normal operation between an erasure and its audit
-  deadline: 24 h        # the data is purged by then, whatever the audit says
+  deadline: 24 h        # an open request then gives up, and purges the data
 
 nodes:                  # `mute up` starts those that have no `host`
   - name: node-1

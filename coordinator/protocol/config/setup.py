@@ -1,4 +1,4 @@
-"""The `setup` section of testbed.yaml, which only `mute-setup` reads. See docs/provisioning.md."""
+"""The `setup` section of testbed.yaml, which only `mute-setup` reads. See docs/jetson.md."""
 
 from pydantic import Field
 
