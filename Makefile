@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet
 ASSETS := .cache/libero-assets
 GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 
-.PHONY: install demo test lint libero libero-demo figures footprint experiments libero-figures libero-learning full-size provisioning soak python-packages test-tools
+.PHONY: install demo test lint schema libero libero-demo figures footprint experiments libero-figures libero-learning full-size provisioning soak python-packages test-tools
 
 install: .venv/installed
 
@@ -49,6 +49,10 @@ lint: .venv/dev-installed
 	$(BIN)/mypy --num-workers 2
 	# import-linter needs Python 3.11.
 	$(BIN)/python -c "import sys; sys.exit(sys.version_info >= (3, 11))" || $(BIN)/lint-imports
+
+schema: install
+	$(BIN)/python -c "import json, pathlib; from coordinator.receipts.model import json_schema; \
+		pathlib.Path('docs/receipt.schema.json').write_text(json.dumps(json_schema(), indent=2) + '\n')"
 
 test-tools: libero .venv/dev-installed
 	scripts/system-packages.sh iproute2 mosquitto mount openssh-client openssl systemd util-linux

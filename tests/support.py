@@ -7,6 +7,7 @@ import time
 import uuid
 from pathlib import Path
 
+import interface
 import psutil
 import pytest
 import yaml
@@ -175,9 +176,13 @@ def cli(program, *arguments, **options):
 
 
 def cli_json(program, *arguments):
+    """This also holds the slow commands to the fields that they had in each release."""
     done = cli(program, *arguments, "--json")
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    document = json.loads(done.stdout)
+    lost = interface.lost_from_slow([program, *map(str, arguments)], document)
+    assert not lost, lost
+    return document
 
 
 def refusal(done):

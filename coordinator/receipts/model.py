@@ -132,5 +132,6 @@ class Receipt(Unsigned):
 
 def json_schema() -> dict[str, Any]:
     """For every signed receipt, so the fields that the first of them lacked are optional."""
-    schema, later = Receipt.model_json_schema(), ("findings", "resemblance", "robot_use")
+    schema = Receipt.model_json_schema()
+    later = "findings", "resemblance", "retired", "robot_use"
     return schema | {"required": [name for name in schema["required"] if name not in later]}

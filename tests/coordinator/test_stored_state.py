@@ -2,18 +2,21 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import Lab, ran_its_course, trained
 
 from coordinator.cli.verbs import verify
+from coordinator.deletion.request import Request
 from coordinator.ledger.check import check_ledger
 from coordinator.ledger.ledger import Ledger
 from coordinator.method.influence import replay
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.wire.messages import Arrival
-from coordinator.receipts.signing import signed
+from coordinator.receipts.signing import PUBLIC_KEY, signed
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-format-*.tar.xz"))
 
@@ -51,7 +54,8 @@ def test_a_receipt_signed_under_format_2_still_verifies_and_a_quarantine_holds(t
     assert sum(entry.withheld for entry in Lab(tmp_path).store("node-1").entries()) == 1
 
 
-def test_a_request_that_was_open_under_the_audit_by_paths_is_measured_again(tmp_path):
+def test_a_request_that_was_open_under_the_audit_by_paths_is_measured_again(tmp_path, capsys):
+    """Release 143ea5e took the state of format 2, and left a second request in its watch."""
     shutil.unpack_archive(FIXTURES[0].with_name("open-request-format-2.tar.xz"), tmp_path)
     lab = Lab(tmp_path)
     assert (lab.receipt(2)["stage"], lab.receipt(2)["fsr"]["before"]) == ("watch", None)
@@ -61,6 +65,48 @@ def test_a_request_that_was_open_under_the_audit_by_paths_is_measured_again(tmp_
     assert resumed["resemblance"]["before"]["value"] is not None
     assert earlier["findings"] == {"data": "purged", "behaviour": None, "utility": None}
     assert any("only the gripper's paths" in note for note in earlier["notes"])
+
+    def verified(file):
+        verify(file, config=tmp_path / "testbed.yaml", as_json=True)
+        result = json.loads(capsys.readouterr().out)
+        return result["request"], result["checked"]
+
+    for receipt in earlier, resumed:
+        (file := tmp_path / "receipt.json").write_text(json.dumps(receipt))
+        assert verified(file) == (receipt["request"], ["signature", "ledger"])
+
+    # The archives hold no private key, so the receipt saved back then needs its own public one.
+    shutil.unpack_archive(FIXTURES[0].with_name("state-format-2.tar.xz"), tmp_path / "saved")
+    shutil.copy(tmp_path / "saved" / PUBLIC_KEY, lab.testbed.coordinator_dir)
+    assert verified(tmp_path / "saved/receipt.json") == (1, ["signature", "ledger"])
+
+
+def dropped(before, after, path=""):
+    """The paths in `before` at which `after` has nothing, or something else."""
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return set() if before == after else {path}
+    missing = {f"{path}/{key}" for key in before.keys() - after.keys()}
+    shared = before.keys() & after.keys()
+    return missing.union(*(dropped(before[key], after[key], f"{path}/{key}") for key in shared))
+
+
+def test_a_request_that_is_stored_again_keeps_all_but_what_is_upgraded(tmp_path):
+    shutil.unpack_archive(FIXTURES[0].with_name("open-request-format-2.tar.xz"), tmp_path)
+    with closing(sqlite3.connect(Ledger.file(tmp_path / "state/coordinator"))) as db:
+        records = [record for (record,) in db.execute("SELECT record FROM requests ORDER BY id")]
+    closed, watching = map(json.loads, records)
+    again = [json.loads(Request.model_validate_json(record).stored()) for record in records]
+    for before, after in zip((closed, watching), again, strict=True):
+        assert before.keys() - after.keys() == {"witnesses"}
+        assert after["confirmers"] == before.pop("witnesses")
+
+    # A closed request's FSR is summed over its holders, of which this has one.
+    for name in "before", "floor", "after", "relearned":
+        assert not dropped(closed[name]["findings"]["node-1"].pop("fsr"), again[0][name]["fsr"])
+    assert dropped(closed, again[0]) == set()
+    # An open one is measured again.
+    measured = {"/before/success", "/before/findings/node-2", "/floor/findings/node-2"}
+    assert dropped(watching, again[1]) == measured
 
 
 @pytest.fixture
