@@ -13,15 +13,13 @@ class JetPack(NamedTuple):
     l4t: tuple[str, ...]
     """The releases of Jetson Linux that it comes with, as major.minor."""
     boards: tuple[str, ...]
-    python: str
-    cuda: str
 
 
 JETPACKS = {
-    "6.2": JetPack(("36.4", "36.5"), _ORINS, "3.10", "12.6"),
-    "7.0": JetPack(("38.2",), ("agx-thor",), "3.12", "13.0"),
-    "7.1": JetPack(("38.4",), ("agx-thor",), "3.12", "13.0"),
-    "7.2": JetPack(("39.2",), (*_ORINS, "agx-thor"), "3.12", "13.2"),
+    "6.2": JetPack(("36.4", "36.5"), _ORINS),
+    "7.0": JetPack(("38.2",), ("agx-thor",)),
+    "7.1": JetPack(("38.4",), ("agx-thor",)),
+    "7.2": JetPack(("39.2",), (*_ORINS, "agx-thor")),
 }
 
 
