@@ -93,8 +93,8 @@ def findings(rows: list[dict]) -> str:
 
 
 def endurance(runs: Path) -> None:
-    """The task erasure was changed after a look at the first two seeds."""
-    [rows] = locally(1, partial(endure, runs), [scenario(SEEDS[2])])
+    """The first three seeds have each led to a change of the method."""
+    [rows] = locally(1, partial(endure, runs), [scenario(SEEDS[3])])
     for row in rows:
         line(*(f"{each:.3f}" if isinstance(each, float) else each for each in row.values()))
 

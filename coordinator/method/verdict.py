@@ -102,10 +102,16 @@ def alarm(evidence: Evidence, seen: Tally, limits: Deletion) -> str | None:
 
 
 def erasure_would_help(evidence: Evidence, found: Verdict, limits: Deletion) -> bool:
-    """Erasing cannot mend the success rate, a want of data, or an erasure that went too far."""
-    bli = evidence.after.bli
+    """It may, if a habit was measured, even one that too few rollouts have left unproven.
+
+    Erasing cannot mend the success rate, a want of data, or an erasure that went too far.
+    """
+    bli, excess = evidence.after.bli, difference(evidence.after.fsr, evidence.floor.fsr)
     overshot = bli is not None and bli.high < 0.5 - limits.bli_margin
-    return found.behaviour == "remains" and found.utility != "reduced" and not overshot
+    suspected = evidence.has_habit and excess.value > tolerance(evidence, limits)
+    unproven = found.behaviour == "inconclusive" and not _unskilled(evidence, limits)
+    seen = found.behaviour == "remains" or (suspected and unproven)
+    return seen and found.utility != "reduced" and not overshot
 
 
 def _behaviour(evidence: Evidence, limits: Deletion) -> tuple[Behaviour, list[str]]:

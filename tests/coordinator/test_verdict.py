@@ -7,7 +7,7 @@ from coordinator.method.evidence import Evidence, Measurement
 from coordinator.method.sampling import Sampler, most_rollouts
 from coordinator.method.standout import standout
 from coordinator.method.statistics import ERROR_RATE, Sample, detectable, leakage, regeneration
-from coordinator.method.verdict import judge
+from coordinator.method.verdict import erasure_would_help, judge
 from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.wire.messages import (
     Attack,
@@ -90,6 +90,22 @@ def test_findings(after, behaviour, utility, reason):
     found = judge(evidence(measured(0.5, like=0.5), measured(0.05), after), Deletion())
     assert (found.behaviour, found.utility) == (behaviour, utility)
     assert [reason in each for each in found.reasons] == [True] * bool(reason)
+
+
+@pytest.mark.parametrize(
+    ("after", "behaviour", "again"),
+    [
+        (measured(0.4), "remains", True),
+        (measured(0.15, rollouts=20), "inconclusive", True),
+        (measured(0.05, rollouts=20), "inconclusive", False),
+        (measured(0.4, sr=0.8), "remains", False),
+        (measured(0.4, sr=0, rollouts=2), "inconclusive", False),
+    ],
+)
+def test_a_habit_that_was_measured_is_erased_again_even_if_unproven(after, behaviour, again):
+    seen = evidence(measured(0.5, like=0.5), measured(0.05), after)
+    found = judge(seen, Deletion())
+    assert (found.behaviour, erasure_would_help(seen, found, Deletion())) == (behaviour, again)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ deletion:
   watch_rounds: 4       # of normal operation between an erasure and its audit
   sr_rollouts: 24
   fsr_rollouts: 96
-  deadline: 24 h        # the data is purged by then, whatever the audit says
+  deadline: 24 h        # an open request then gives up, and purges the data
 
 timeouts:
   silence: 60 s         # building a scene can hold up a node's heartbeats
