@@ -159,11 +159,8 @@ class Deletion:
 
     def _trace_again(self) -> None:
         """A late holder joins an erasure that is not over yet. Else it fails the request."""
-        request, shaped_from, seen = (
-            self._request,
-            self._request.shaped_from,
-            self._request.evidence,
-        )
+        request, shaped_from = self._request, self._request.shaped_from
+        seen = request.evidence
         tracing.trace(self._fleet, request)
         if request.stage in ("baseline", "erase"):
             request.attempt.schedule = None

@@ -33,19 +33,8 @@ def review(fleet: Fleet, request: Request) -> None:
         return
     others = [each for each in fleet.ledger.requests() if each.id != request.id]
     judges = [each for each in (request, *others) if each.examined and not each.purging]
-    tasks = {
-        each.id: tuple(
-            sorted(
-                {
-                    t
-                    for node in each.evidence.particular
-                    for t in each.evidence.sightings[node].tasks
-                }
-            )
-        )
-        for each in judges
-        if each.evidence.particular and not each.deleted_task
-    }
+    habits = (each for each in judges if each.evidence.particular and not each.deleted_task)
+    tasks = {each.id: each.evidence.habit_tasks for each in habits}
     panel = fleet.ledger.panel(judges)
     job = Review(epoch=fleet.epoch, request=request.id, panel=panel, tasks=tasks)
     for node, reply in fleet.ask(dict.fromkeys(asked, job), Reviewed).items():

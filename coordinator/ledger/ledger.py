@@ -207,7 +207,7 @@ class Ledger:
         record = request.stored()
         with self.transaction():
             rows = self._db.rows("SELECT record FROM requests WHERE id = ?", request.id)
-            if rows and rows[0][0] == record:
+            if rows and json.loads(rows[0][0]) == json.loads(record):
                 return
             if not rows or Request.model_validate_json(rows[0][0]).order() != request.order():
                 self._db.set("epoch", self.epoch + 1)

@@ -32,7 +32,7 @@ class Measurement(BaseModel, populate_by_name=True):
         return leakage(self.attacks)
 
 
-class Evidence(BaseModel):
+class Evidence(BaseModel, populate_by_name=True):
     of_a_task: bool = Field(default=False, exclude=True)
     scratch_as_of: int | None = Field(default=None, alias="reference_as_of")
     """The newest request when the scratch adapter was trained."""
@@ -59,6 +59,11 @@ class Evidence(BaseModel):
     def has_habit(self) -> bool:
         """Whether FSR has something to count."""
         return self.of_a_task or bool(self.particular)
+
+    @property
+    def habit_tasks(self) -> tuple[str, ...]:
+        """Those that its witnesses were fitted to."""
+        return tuple(sorted({task for n in self.particular for task in self.sightings[n].tasks}))
 
     def resemblance(self, measurement: Measurement) -> Estimate | None:
         found = measurement.on_frames.items()

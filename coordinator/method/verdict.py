@@ -110,7 +110,8 @@ def erasure_would_help(evidence: Evidence, found: Verdict, limits: Deletion) -> 
     overshot = bli is not None and bli.high < 0.5 - limits.bli_margin
     suspected = evidence.has_habit and excess.value > tolerance(evidence, limits)
     unproven = found.behaviour == "inconclusive" and not _unskilled(evidence, limits)
-    seen = found.behaviour == "remains" or (suspected and unproven)
+    provable = "unknown" not in evidence.standouts.values()
+    seen = found.behaviour == "remains" or (suspected and unproven and provable)
     return seen and found.utility != "reduced" and not overshot
 
 

@@ -1,8 +1,9 @@
 """A receipt's fields. docs/receipts.md explains them, and docs/receipt.schema.json is made here."""
 
+from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import model_serializer, model_validator
 
 from coordinator.deletion.request import Summary
 from coordinator.method.evidence import Measurement
@@ -125,9 +126,22 @@ class Unsigned(Summary):
 class Receipt(Unsigned):
     """What became of one deletion request. A figure that is undefined or unmeasured is null."""
 
-    model_config = ConfigDict(extra="allow")  # The signature also covers a later release's fields.
     ledger: Link
     signature: Signature
+    _signed: dict[str, Any]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keeping(cls, document: Any, validate: Callable[[Any], "Receipt"]) -> "Receipt":
+        receipt = validate(document)
+        if isinstance(document, dict):
+            receipt._signed = document
+        return receipt
+
+    @model_serializer
+    def _as_signed(self) -> dict[str, Any]:
+        """The signature also covers fields of a later release, which this one does not know."""
+        return self._signed
 
 
 def json_schema() -> dict[str, Any]:

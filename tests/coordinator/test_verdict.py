@@ -108,6 +108,12 @@ def test_a_habit_that_was_measured_is_erased_again_even_if_unproven(after, behav
     assert (found.behaviour, erasure_would_help(seen, found, Deletion())) == (behaviour, again)
 
 
+def test_a_want_of_data_is_not_erased_again():
+    seen = evidence(measured(0.5, like=0.5), measured(0.05), measured(0.15, rollouts=20))
+    seen.standouts["other"], seen.sightings["other"] = "unknown", Sighting(size=0)
+    assert not erasure_would_help(seen, judge(seen, Deletion()), Deletion())
+
+
 @pytest.mark.parametrize(
     ("stands_out", "after", "behaviour"),
     [

@@ -19,6 +19,7 @@ from coordinator.cli.verbs import verify
 from coordinator.ledger import chain
 from coordinator.ledger.ledger import Ledger
 from coordinator.protocol.errors import MuteError
+from coordinator.receipts.model import Receipt
 from coordinator.receipts.signing import PRIVATE_KEY, PUBLIC_KEY, signed
 from coordinator.receipts.verification import MAX_RECEIPT_MIB
 
@@ -105,6 +106,21 @@ def test_an_unchanged_request_gives_the_same_receipt(closed):
     closed.ledger.save_request(closed.ledger.requests()[0])
     assert closed.receipt() == first
     assert first["format"] == 1
+
+
+def test_a_later_releases_fields_pass_through_with_their_signature(receipt, verified):
+    later = receipt | {"findings": receipt["findings"] | {"new": 1}}
+    FILE.write_text(Receipt.model_validate(signed(Ledger(STATE), 1, later)).model_dump_json())
+    assert (verified()["request"], json.loads(FILE.read_text())["findings"]["new"]) == (1, 1)
+
+
+def test_a_record_in_another_order_is_not_a_change(receipt):
+    ledger = Ledger(STATE)
+    [request], link = ledger.requests(), ledger.link(1)
+    reordered = json.dumps(json.loads(request.stored()), sort_keys=True)
+    ledger._db.rows("UPDATE requests SET record = ?", reordered)
+    ledger.save_request(request)
+    assert chain.latest_link(ledger._db, 1) == link
 
 
 def like_jq(document):
