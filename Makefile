@@ -8,8 +8,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet
 ASSETS := .cache/libero-assets
 GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
+APART := alone or full_size or provisioning or soak
 
-.PHONY: install demo test lint schema libero libero-demo figures footprint experiments libero-figures libero-learning full-size provisioning soak python-packages test-tools
+.PHONY: install demo quick test lint schema libero libero-demo figures footprint experiments libero-figures libero-learning full-size provisioning soak python-packages test-tools
 
 install: .venv/installed
 
@@ -54,16 +55,19 @@ schema: install
 	$(BIN)/python -c "import json, pathlib; from coordinator.receipts.model import json_schema; \
 		pathlib.Path('docs/receipt.schema.json').write_text(json.dumps(json_schema(), indent=2) + '\n')"
 
+quick: lint
+	$(BIN)/pytest --quiet --numprocesses 2 -m "not ($(APART) or slow or system or libero)"
+
 test-tools: libero .venv/dev-installed
 	scripts/system-packages.sh iproute2 mosquitto mount openssh-client openssl systemd util-linux
 	scripts/libero-assets.sh $(BIN)/python $(ASSETS)
 
 # Most of what is installed is never imported. The rest is, by hundreds of processes.
 test: INSTALL += --no-compile
-test soak: export PYTHONDONTWRITEBYTECODE =
+quick test soak: export PYTHONDONTWRITEBYTECODE =
 
 test: test-tools lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not alone and not full_size and not provisioning and not soak"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not ($(APART))"
 	$(BIN)/pytest -m alone
 
 figures: install

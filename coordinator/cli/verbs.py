@@ -47,10 +47,10 @@ def _client(config: Path, reads_only: bool = False) -> "AbstractContextManager[C
     return (reading if reads_only else connect)(load_testbed(config))
 
 
-def _show(result: object, as_json: bool, view: str) -> None:
+def _show(result: object, as_json: bool) -> None:
     from coordinator.cli import views
 
-    show(result, as_json, getattr(views, view))
+    show(result, as_json, views.view)
 
 
 @app.command()
@@ -67,7 +67,7 @@ def status(
 
         live_status.watch(config)
     with _client(config, reads_only=True) as client:
-        _show(client.status(), as_json, "status")
+        _show(client.status(), as_json)
 
 
 @app.command()
@@ -84,21 +84,21 @@ def run(
         if (now := client.status()).paused:
             raise MuteError("The testbed is paused. Use `resume` first.")
         until = max(now.round, now.target_round) + rounds
-        _show(run_rounds(client, until) if wait else client.run_until(until), as_json, "status")
+        _show(run_rounds(client, until) if wait else client.run_until(until), as_json)
 
 
 @app.command()
 def pause(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Start no more rounds, erasures or audits. Sealing and purging go on."""
     with _client(config) as client:
-        _show(client.set_paused(True), as_json, "status")
+        _show(client.set_paused(True), as_json)
 
 
 @app.command()
 def resume(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Go on after a pause."""
     with _client(config) as client:
-        _show(client.set_paused(False), as_json, "status")
+        _show(client.set_paused(False), as_json)
 
 
 @app.command()
@@ -141,7 +141,7 @@ def quarantine(
     """Keep what nodes hold of some trajectories, a client or a task out of training, for now."""
     selection = _selection(granularity, targets)
     with _client(config) as client:
-        _show(client.quarantine(selection, release=False, request=None), as_json, "quarantined")
+        _show(client.quarantine(selection, release=False, request=None), as_json)
 
 
 @app.command()
@@ -161,7 +161,7 @@ def release(
     if request is not None and not yes and not _confirmed(f"{warning} Release?"):
         raise MuteError("Nothing was released. To release without being asked, add --yes.")
     with _client(config) as client:
-        _show(client.quarantine(selection, release=True, request=request), as_json, "quarantined")
+        _show(client.quarantine(selection, release=True, request=request), as_json)
 
 
 @app.command()
@@ -177,7 +177,7 @@ def retire(
     if not (undo or yes or _confirmed(f"{warning} Retire it?")):
         raise MuteError("Nothing was retired. To retire without being asked, add --yes.")
     with _client(config) as client:
-        _show(client.retire(node, undo), as_json, "retirement")
+        _show(client.retire(node, undo), as_json)
 
 
 def _selection(granularity: Granularity, targets: list[str]) -> "Selection":
@@ -197,14 +197,14 @@ def _confirmed(question: str) -> bool:
 def requests(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """List every deletion request."""
     with _client(config, reads_only=True) as client:
-        _show(client.requests(), as_json, "requests")
+        _show(client.requests(), as_json)
 
 
 @app.command()
 def audit(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
     """Measure the deployed adapter now: SR, and FSR and BLI for each open request."""
     with _client(config) as client:
-        _show(client.audit(), as_json, "audit")
+        _show(client.audit(), as_json)
 
 
 @app.command()
@@ -222,7 +222,7 @@ def receipt(
     if wait and given.stage != "closed":
         with _client(config) as client:
             given = follow_request(client, given.request)
-    _show(given, as_json, "receipt")
+    _show(given, as_json)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The coordinator's answers, as an operator reads them."""
 
 from collections.abc import Iterator
+from functools import singledispatch
 
 from coordinator.deletion.dry_run import DryRun, Plan
 from coordinator.deletion.methods import METHODS
@@ -14,6 +15,12 @@ from coordinator.report.tables import robot_time
 from coordinator.service.audit import Audited
 
 
+@singledispatch
+def view(result: object) -> None:
+    raise TypeError(f"{type(result).__name__} has no view")
+
+
+@view.register
 def status(now: Status) -> None:
     print(
         f"{now.testbed}: round {now.round}, version {cell(now.version)}, "
@@ -29,6 +36,7 @@ def status(now: Status) -> None:
         requests(now)
 
 
+@view.register(Requests)
 def requests(listed: Requests | Status) -> None:
     if rows := [[e.request, e.subject, e.method, e.state, e.stage] for e in listed.requests]:
         print_table(["request", "deletes", "method", "state", "stage"], rows)
@@ -78,6 +86,7 @@ def _plan(plan: Plan) -> Iterator[str]:
         yield "The data would be purged all the same, but the request may fail."
 
 
+@view.register
 def quarantined(done: Quarantined) -> None:
     whose = f"request {done.request}'s" if done.request else "an operator's"
     state = "quarantined" if done.action == "quarantine" else f"out of {whose} quarantine"
@@ -90,6 +99,7 @@ def quarantined(done: Quarantined) -> None:
         print("What a deletion quarantined stays so.")
 
 
+@view.register
 def retirement(done: Retirement) -> None:
     news = "retired, and no longer waited for" if done.retired else "part of the testbed"
     print(f"{done.node} is {news}.")
@@ -99,6 +109,7 @@ def accepted(new: Receipt) -> None:
     print(f"Request {new.request} is accepted. Follow it with `receipt {new.request} --wait`.")
 
 
+@view.register
 def audit(found: Audited) -> None:
     print(f"Version {found.version}: SR {cell(found.sr)} over {found.rollouts} rollouts.")
     for each in found.requests:
@@ -106,6 +117,7 @@ def audit(found: Audited) -> None:
         print(f"Request {each.request}: FSR {cell(each.fsr)}, BLI {bli}.")
 
 
+@view.register
 def receipt(given: Receipt) -> None:
     for topic, finding in tables.findings(given).items():
         print(f"{topic + ':':<11}{finding}")

@@ -1,6 +1,6 @@
 """Keeping a request's γ true to the ledger and to what the nodes have reported."""
 
-from coordinator.deletion.request import Request
+from coordinator.deletion.request import Reach, Request
 from coordinator.fleet.nodes import Fleet
 from coordinator.method.influence import replay
 from coordinator.protocol.wire.messages import Arrival
@@ -23,12 +23,12 @@ def extend(fleet: Fleet, request: Request) -> None:
     arrivals |= {node: [_EVERYTHING] for node in request.reach.lost}
     gamma = replay(fleet.ledger.steps(), arrivals, request.version, fleet.testbed.deletion.eta)
     request.gamma = gamma[: request.attempt.erased_version or request.outcome.purge_below]
-    request.reach.traced_arrivals = _arrivals(request)
+    request.reach.traced_arrivals = _arrivals(request.reach)
 
 
 def outdated(request: Request) -> bool:
     """Whether a node that was away has since reported forget data."""
-    return bool(request.gamma) and request.reach.traced_arrivals != _arrivals(request)
+    return bool(request.gamma) and request.reach.traced_arrivals != _arrivals(request.reach)
 
 
 def _lost(fleet: Fleet, request: Request) -> list[str]:
@@ -42,7 +42,5 @@ def _lost(fleet: Fleet, request: Request) -> list[str]:
     return [node for node in lost if node in unheard or request.selection.target.may_be_on(node)]
 
 
-def _arrivals(request: Request) -> int:
-    return len(request.reach.restored) + sum(
-        len(done.arrivals) for done in request.reach.compliance.values()
-    )
+def _arrivals(reach: Reach) -> int:
+    return len(reach.restored) + sum(len(done.arrivals) for done in reach.compliance.values())

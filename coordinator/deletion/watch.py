@@ -9,21 +9,14 @@ from coordinator.protocol.wire.messages import Review, Reviewed, total
 
 def alarm(fleet: Fleet, request: Request) -> str | None:
     """Note how often the last round showed the habit. Why it cannot pass, if it showed that."""
-    version = fleet.ledger.version - 1
-    if (
-        request.deleted_task
-        or version < (request.attempt.watch_from or 0)
-        or version in request.evidence.canaries
-    ):
+    version, evidence = fleet.ledger.version - 1, request.evidence
+    watched = version >= (request.attempt.watch_from or 0)
+    if request.deleted_task or not watched or version in evidence.canaries:
         return None
     if (seen := audits.recall(fleet, request, [version])) is None:
         return None
-    request.evidence.canaries[version] = habit = total(seen.habits.values())
-    return (
-        verdict.alarm(request.evidence, habit, fleet.testbed.deletion)
-        if request.evidence.particular
-        else None
-    )
+    evidence.canaries[version] = habit = total(seen.habits.values())
+    return verdict.alarm(evidence, habit, fleet.testbed.deletion) if evidence.particular else None
 
 
 def review(fleet: Fleet, request: Request) -> None:

@@ -36,10 +36,10 @@ def prepare(fleet: Fleet, request: Request) -> bool:
 def _scratch(fleet: Fleet, request: Request) -> bool:
     """The newest unshaped version after long rounds on unshaped data. Its FSR is the floor."""
     files, requests = fleet.ledger.files, fleet.ledger.requests()
-    shaped_from = request.shaped_from or 1
-    if request.evidence.scratch_as_of != len(requests):
-        request.evidence.scratch_rounds = 0
-    while (turn := request.evidence.scratch_rounds) < SCRATCH_ROUNDS:
+    seen, shaped_from = request.evidence, request.shaped_from or 1
+    if seen.scratch_as_of != len(requests):
+        seen.scratch_rounds = 0
+    while (turn := seen.scratch_rounds) < SCRATCH_ROUNDS:
         base = files.scratch(request.id) if turn else _unshaped(files, requests, shaped_from)
         job = TrainScratch(
             epoch=fleet.epoch, request=request.id, version=shaped_from - 1, adapter=base, turn=turn
@@ -49,8 +49,8 @@ def _scratch(fleet: Fleet, request: Request) -> bool:
         if not updates or fleet.overtaken:
             return False
         files.save_scratch(request.id, merge_updates(base, updates, []))
-        request.evidence.scratch_as_of, request.evidence.scratch_rounds = len(requests), turn + 1
-        request.evidence.fitted = []
+        seen.scratch_as_of, seen.scratch_rounds = len(requests), turn + 1
+        seen.fitted = []
     return True
 
 
@@ -67,23 +67,20 @@ def _unshaped(files: TensorFiles, requests: Sequence[Request], shaped_from: int)
 
 def _fit(fleet: Fleet, request: Request) -> bool:
     """A holder whose data has no behaviour of its own needs no second witness."""
-    needed = {
-        n
-        for n in request.holders
-        if request.evidence.standouts.get(n, "particular") == "particular"
-    }
-    missing = needed - {*request.evidence.fitted}
+    seen = request.evidence
+    needed = {n for n in request.holders if seen.standouts.get(n, "particular") == "particular"}
+    missing = needed - {*seen.fitted}
     scratch = fleet.ledger.files.scratch(request.id)
     job = FitWitness(epoch=fleet.epoch, request=request.id, adapter=scratch)
     asked = {node: job for node in fleet.ready() if node in missing}
     for node, reply in fleet.ask(asked, Fitted, check=partial(_check, scratch)).items():
         if reply.witness:
             fleet.ledger.files.save_witness(request.id, node, reply.witness)
-        request.evidence.sightings[node] = reply.sighting
-        request.evidence.fitted.append(node)
-        if node in request.evidence.standouts and not reply.sighting.sees:
-            request.evidence.standouts[node] = "unknown"
-    return missing <= {*request.evidence.fitted}
+        seen.sightings[node] = reply.sighting
+        seen.fitted.append(node)
+        if node in seen.standouts and not reply.sighting.sees:
+            seen.standouts[node] = "unknown"
+    return missing <= {*seen.fitted}
 
 
 def _check(scratch: Adapter, fitted: Fitted) -> None:
@@ -97,8 +94,9 @@ def _check(scratch: Adapter, fitted: Fitted) -> None:
 
 
 def _compare(fleet: Fleet, request: Request) -> bool:
-    new = [node for node in request.evidence.fitted if node not in request.evidence.standouts]
-    tasks = {node: each for node in new if (each := request.evidence.sightings[node].tasks)}
+    seen = request.evidence
+    new = [node for node in seen.fitted if node not in seen.standouts]
+    tasks = {node: each for node in new if (each := seen.sightings[node].tasks)}
     replies = {}
     if tasks:
         job = Compare(
@@ -112,5 +110,5 @@ def _compare(fleet: Fleet, request: Request) -> bool:
             return False
     for node in new:
         retained = [each.holders[node] for each in replies.values() if node in each.holders]
-        request.evidence.standouts[node] = standout(request.evidence.sightings[node], retained)
+        seen.standouts[node] = standout(seen.sightings[node], retained)
     return True

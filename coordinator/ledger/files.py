@@ -95,16 +95,14 @@ class TensorFiles:
         in_use = {newest, *(each for request in live for each in request.versions_in_use)}
         kept = [each for each in range(newest + 1) if each in in_use or each not in shaped]
         remove_all_but(self._adapters, map(self.version_file, kept))
-        # One from before the newest request may have learned from its forget set.
-        fresh = [request for request in live if request.evidence.scratch_as_of == len(requests)]
-        scratch = [self._scratch(request.id) for request in fresh]
-        scratch += [
-            self._witness(request.id, node) for request in fresh for node in request.evidence.fitted
-        ]
-        scratch += [
-            self._relearned(r.id) for r in live if r.evidence.relearned_as_of == len(requests)
-        ]
-        remove_all_but(self._requests, scratch + self._live_subspaces(requests))
+        needed = self._live_subspaces(requests)
+        for id, seen in ((request.id, request.evidence) for request in live):
+            # One from before the newest request may have learned from its forget set.
+            if seen.scratch_as_of == len(requests):
+                needed += [self._scratch(id), *(self._witness(id, node) for node in seen.fitted)]
+            if seen.relearned_as_of == len(requests):
+                needed.append(self._relearned(id))
+        remove_all_but(self._requests, needed)
 
     def _live_subspaces(self, requests: Sequence[Request]) -> list[Path]:
         live = (request for request in requests if not request.purging)

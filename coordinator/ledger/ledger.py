@@ -174,9 +174,8 @@ class Ledger:
 
     def replaced_stores(self) -> set[str]:
         """The nodes that have come back with another store than they first joined with."""
-        return {
-            row[0] for row in self._db.rows("SELECT name FROM nodes WHERE store != first_store")
-        }
+        rows = self._db.rows("SELECT name FROM nodes WHERE store != first_store")
+        return {name for (name,) in rows}
 
     def last_trained(self) -> dict[str, int]:
         """By node, the version that its last merged update was built on."""

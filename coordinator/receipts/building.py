@@ -81,10 +81,8 @@ def _fsr(request: Request) -> model.Fsr:
 
 
 def _node(done: Compliance) -> model.NodeReceipt:
-    erased = done.sealed if done.purged else 0
-    return model.NodeReceipt(
-        **dict(done), **dict(done.effort), erased=erased, confirmed=done.purged
-    )
+    counts = dict(done) | dict(done.effort) | {"erased": done.sealed if done.purged else 0}
+    return model.NodeReceipt.model_validate(counts | {"confirmed": done.purged})
 
 
 def _next(request: Request, requests: list[Request]) -> str | None:

@@ -10,6 +10,7 @@ from coordinator.receipts.model import Interval, Receipt
 Table = tuple[list[str], list[list[Any]]]
 """Its columns, and its rows."""
 COUNTS = "erased", "quarantined", "released", "recollected", "owed", "confirmed"
+_STATES = "active", "quarantined", "sealed"
 _FINDINGS = {
     "data": {
         "purged": "Purged. Every node that held it has confirmed that it is gone.",
@@ -31,21 +32,7 @@ _FINDINGS = {
 
 
 def node_tables(nodes: list[NodeStatus]) -> Iterator[Table]:
-    states = ("active", "quarantined", "sealed")
-    yield (
-        ["node", "doing", "heard", *states, "owed", "uplink"],
-        [
-            [
-                node.name,
-                _doing(node),
-                _ago(node.last_contact_s),
-                *((node.trajectories or {}).get(s, 0 if node.online else None) for s in states),
-                node.owed,
-                f"{node.uplink_bytes / 1e6:.2f} MB",
-            ]
-            for node in nodes
-        ],
-    )
+    yield ["node", "doing", "heard", *_STATES, "owed", "uplink"], list(map(_row, nodes))
     units = {"watts": "W", "celsius": "C", "joules_left": "J", "busy_seconds_left": "s"}
     rows = []
     for name, power in ((node.name, dict(node.power)) for node in nodes if node.power):
@@ -79,6 +66,12 @@ def deferral(node: NodeStatus) -> str | None:
     if node.owed and node.power and (why := node.rests_for or node.power.deferred):
         return f"{_label(node)} defers {node.owed} re-collections: {why}."
     return None
+
+
+def _row(node: NodeStatus) -> list[Any]:
+    held = (None if node.trajectories is None else node.trajectories.get(s, 0) for s in _STATES)
+    uplink = f"{node.uplink_bytes / 1e6:.2f} MB"
+    return [node.name, _doing(node), _ago(node.last_contact_s), *held, node.owed, uplink]
 
 
 def _doing(node: NodeStatus) -> str:

@@ -29,9 +29,7 @@ def select(
 def digests(entries: Sequence[Entry], selection: Selection) -> tuple[str, ...]:
     """The ids that other nodes need. A collected trajectory can have no copy elsewhere."""
     named = set(selection.targets)
-    return tuple(
-        entry.id for entry in entries if entry.id in named or entry.origin == "demonstration"
-    )
+    return tuple(e.id for e in entries if e.id in named or e.origin == "demonstration")
 
 
 def arrivals(entries: Sequence[Entry]) -> tuple[Arrival, ...]:
