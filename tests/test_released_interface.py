@@ -66,6 +66,7 @@ def test_its_config_keys_are_kept(release):
 
 
 @each_release
+@pytest.mark.slow
 def test_its_json_fields_are_kept(release, results):
     assert list(lost_json(release, results)) == []
 

@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 
 from calibration.cli import app
 
+pytestmark = pytest.mark.slow
+
 
 def bench(what, backbone):
     arguments = ["bench", what, "--backbone", backbone, "--device", "cpu", "--repeats", "1"]

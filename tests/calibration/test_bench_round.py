@@ -1,5 +1,9 @@
+import pytest
+
 from calibration.bench.round import measure
 from coordinator.ledger.ledger import Ledger
+
+pytestmark = pytest.mark.system
 
 
 def test_every_timed_round_merges_every_node_and_no_baseline_is_made_up(tmp_path):

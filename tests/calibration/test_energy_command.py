@@ -3,6 +3,8 @@ from support import cli, cli_json, refusal, write_config
 
 from edge_runtime.data.store import Store
 
+pytestmark = pytest.mark.slow
+
 LINE = "RAM 1/7620MB (lfb 1x4MB) CPU [1%@729] cpu@45C VDD_IN {0}mW/{0}mW VDD_SOC 1000mW/1000mW\n"
 
 

@@ -23,7 +23,7 @@ from edge_runtime.importing.hdf5 import write_demonstrations
 from edge_runtime.worlds.tabletop import Tabletop, gate_taken
 
 SIZES = {"rounds": 3, "after": 2, "forget": 8, "retained": 3}
-pytestmark = pytest.mark.xdist_group("experiments")
+pytestmark = [pytest.mark.xdist_group("experiments"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,12 @@
 import numpy as np
+import pytest
 from support import cli, cli_json, refusal
 
 from calibration.pretrain.minivla import pretrain
 from models.minivla.config import NANO
 from models.minivla.network import MiniVla
+
+pytestmark = pytest.mark.slow
 
 
 def test_pretraining_lowers_the_loss(tmp_path):

@@ -20,6 +20,8 @@ from coordinator.protocol.wire.messages import (
     Trial,
 )
 
+pytestmark = pytest.mark.slow
+
 NONE, ALL = Tally(hits=0, rollouts=400), Tally(hits=400, rollouts=400)
 
 

@@ -18,6 +18,7 @@ def quarantined(lab, node):
 
 
 @pytest.mark.parametrize("kind", ["trajectory", "client", "task"])
+@pytest.mark.slow
 def test_data_that_a_backup_has_as_untrained_is_erased_all_the_same(lab, backups, kind):
     entry = trained(lab, "node-1")[0]
     lab = restore(lab, "node-1", backups / "0")
@@ -63,12 +64,14 @@ def test_a_client_whose_data_all_came_after_its_backup_can_only_be_rewound(tmp_p
     assert lab.receipt()["rewound_to"] == 0
 
 
+@pytest.mark.slow
 def test_a_node_that_only_restarted_is_not_taken_for_a_backup(lab):
     lab.delete("client", "node-3")
     lab.settle()
     assert Lab(lab.folder).ledger.restored() == {}
 
 
+@pytest.mark.slow
 def test_an_old_release_does_not_undo_a_later_quarantine(lab, backups):
     lab.delete("trajectory", trained(lab, "node-1")[0].id)
     lab.settle()

@@ -38,6 +38,7 @@ def with_fields(**fields):
         ({"counts": with_fields(attempts=1, successes=2)}, "malformed"),
     ],
 )
+@pytest.mark.slow
 def test_a_spoilt_update_is_left_out(lab, changes, why):
     spoil(lab, Update, **changes)
     lab.run(1)
@@ -65,6 +66,7 @@ def from_the_future(requests):
         (Synced, {"requests": from_the_future}, "seal"),
     ],
 )
+@pytest.mark.slow
 def test_a_deletion_waits_for_a_sound_reply(lab, kind, changes, stage):
     mend = spoil(lab, kind, **changes)
     lab.delete("trajectory", trained(lab, "node-1")[0].id)

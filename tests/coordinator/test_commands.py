@@ -43,6 +43,7 @@ def test_the_demo_leaves_a_users_own_testbed_alone(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["testbed.yaml"]
 
 
+@pytest.mark.slow
 def test_up_reports_the_node_that_could_not_start(tmp_path):
     done = cli(
         "mute", "up", "-c", write_config(tmp_path, world={"tasks": ["rad"]}, nodes=[{"name": "a"}])

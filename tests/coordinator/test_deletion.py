@@ -21,6 +21,7 @@ def traces_of(lab, node, entries):
     return [needle for entry in entries for needle in traces(lab.store(node).load(entry))[1:]]
 
 
+@pytest.mark.slow
 def test_a_client_deletion_from_seal_to_receipt(lab):
     lab = lab.reconfigured(release=False)
     doomed = lab.store("node-1").entries()
@@ -64,6 +65,7 @@ def test_a_client_deletion_from_seal_to_receipt(lab):
     assert receipt["uplink_adapters"] == pytest.approx(8.5, abs=0.3)
 
 
+@pytest.mark.slow
 def test_rounds_after_an_erasure_stay_out_of_the_forget_subspace(lab):
     lab.delete("client", "node-1")
     lab.advance_to("audit")
@@ -73,6 +75,7 @@ def test_rounds_after_an_erasure_stay_out_of_the_forget_subspace(lab):
     assert np.abs(np.stack(rows) @ (newest - erased)).max() < 1e-5 * np.linalg.norm(newest - erased)
 
 
+@pytest.mark.slow
 def test_a_task_is_erased_on_each_holder_in_turn_and_never_collected_again(lab):
     lab = lab.reconfigured(max_irr=0.01)
     seen = lab.spy()
@@ -86,6 +89,7 @@ def test_a_task_is_erased_on_each_holder_in_turn_and_never_collected_again(lab):
     assert {e.task for node in lab.agents for e in lab.store(node).entries()} == {"blue"}
 
 
+@pytest.mark.slow
 def test_a_trajectory_goes_with_its_copies_and_cannot_come_back_on_any_node(lab):
     entry, neighbour, *_ = trained(lab, "node-1")
     trajectory = lab.store("node-1").load(entry)
@@ -119,6 +123,7 @@ def test_data_that_was_never_trained_on_is_purged_without_an_erasure(lab):
     assert versions_kept(lab) == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_the_newest_unshaped_version_is_kept(lab):
     late = next(e for e in trained(lab, "node-1", "collected") if e.version == 3)
     lab.delete("trajectory", late.id)
@@ -127,6 +132,7 @@ def test_the_newest_unshaped_version_is_kept(lab):
     assert [node["quarantined"] for node in lab.receipt()["nodes"].values()] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_retraining_replays_the_history_from_version_0_and_contains_nothing(lab):
     first = aggregation.flatten(lab.ledger.files.version(0))
     lab.delete("client", "node-1", method="retrain")
@@ -165,6 +171,7 @@ def test_a_command_delivered_twice_is_one_request_and_a_second_one_is_refused(la
         lab.delete("client", "node-1")
 
 
+@pytest.mark.slow
 def test_a_node_that_was_away_holds_up_the_receipt_and_contains_before_it_trains(lab):
     lab.unplug("node-3")
     lab.delete("client", "node-1")
@@ -203,6 +210,7 @@ def test_a_holder_absent_at_the_deadline_fails_the_request_and_purges_on_its_ret
     assert versions_kept(lab) == [0, 6]
 
 
+@pytest.mark.slow
 def test_what_is_collected_while_the_holder_is_away_is_contained_too(lab):
     lab.delete("client", "node-1")
     lab.advance_to("erase")
@@ -224,6 +232,7 @@ def test_a_pause_holds_the_erasure_but_neither_the_seal_nor_the_purge(lab):
     assert (lab.store("node-1").entries(), lab.receipt()["state"]) == ([], "failed")
 
 
+@pytest.mark.slow
 def test_a_node_restored_from_a_backup_deletes_again_before_it_trains(lab, tmp_path):
     entry, folder = trained(lab, "node-1")[0], lab.testbed.node_dir("node-1")
     shutil.copytree(folder, tmp_path / "backup")
@@ -245,6 +254,7 @@ def test_a_job_from_before_a_request_is_refused(lab):
         lab.agents["node-2"].handle(stale)
 
 
+@pytest.mark.slow
 def test_overlapping_requests_each_close_and_keep_what_the_other_needs(lab):
     lab.delete("client", "node-1")
     lab.advance_to("audit")
@@ -258,6 +268,7 @@ def test_overlapping_requests_each_close_and_keep_what_the_other_needs(lab):
     assert versions_kept(lab)[:2] == [0, lab.receipt(2)["versions"]["erased"]]
 
 
+@pytest.mark.slow
 def test_a_coordinator_that_restarts_after_every_step_gives_the_same_result(lab, tmp_path):
     steady = Lab(shutil.copytree(lab.folder, tmp_path / "steady"))
     for each in (steady, lab):
@@ -276,6 +287,7 @@ def test_a_coordinator_that_restarts_after_every_step_gives_the_same_result(lab,
     assert (ours == theirs).all()
 
 
+@pytest.mark.slow
 def test_what_the_evidence_releases_is_trained_on_before_the_audit(lab):
     seen = lab.spy()
     lab.delete("client", "node-1")

@@ -25,6 +25,7 @@ from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.worlds.tabletop import Tabletop
 
 
+@pytest.mark.slow
 def test_thinning_spreads_what_stays_and_spares_what_a_deletion_needs(lab):
     size = lab.ledger.files.adapter_bytes()
     for _ in range(12):
@@ -41,6 +42,7 @@ def test_thinning_spreads_what_stays_and_spares_what_a_deletion_needs(lab):
     assert check_ledger(lab.testbed.coordinator_dir, 1, receipt["ledger"])["requests"] == 1
 
 
+@pytest.mark.slow
 def test_a_full_node_trains_on_says_so_and_has_room_again_after_a_deletion(lab):
     write_config(lab.folder, disk={"node": "1 MiB", "coordinator": "1 MiB"})
     lab = Lab(lab.folder)
@@ -70,6 +72,7 @@ def test_a_long_log_is_set_aside_and_its_process_writes_on(tmp_path):
 
 
 @pytest.mark.parametrize("part", ["actions", "header"])
+@pytest.mark.slow
 def test_a_damaged_trajectory_costs_its_node_one_round(lab, part):
     write_config(lab.folder, training=SMALL["training"] | {"batch": 128})
     lab = Lab(lab.folder)
@@ -92,6 +95,7 @@ def flip_a_bit(lab):
     return file, whole
 
 
+@pytest.mark.slow
 def test_a_damaged_round_is_undone_and_a_damaged_erasure_never(lab):
     flip_a_bit(lab)
     lab.run(1)
@@ -109,6 +113,7 @@ def test_a_damaged_round_is_undone_and_a_damaged_erasure_never(lab):
     check_ledger(lab.testbed.coordinator_dir, 1, lab.receipt()["ledger"])
 
 
+@pytest.mark.slow
 def test_a_rewind_is_the_way_out_from_a_damaged_erasure(lab):
     lab.delete("client", "node-1")
     lab.advance_to("repair")

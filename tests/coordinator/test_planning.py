@@ -14,6 +14,7 @@ def dry_run(lab, granularity, target):
 
 
 @pytest.mark.parametrize("selection", [("client", "node-1"), ("task", "red")])
+@pytest.mark.slow
 def test_a_dry_run_changes_nothing_and_predicts_the_uplink_and_rounds(lab, selection):
     document = dry_run(lab, *selection)
     plan, epoch = document.plan.model_dump(), lab.ledger.epoch
@@ -28,6 +29,7 @@ def test_a_dry_run_changes_nothing_and_predicts_the_uplink_and_rounds(lab, selec
     assert [node for node, call, _ in seen if isinstance(call, Erase)] == planned
 
 
+@pytest.mark.slow
 def test_a_budget_is_kept(lab):
     lab = lab.reconfigured(uplink_budget=5.5)
     lab.delete("client", "node-1")
@@ -59,6 +61,7 @@ def test_with_no_other_node_ever_joined_the_request_waits_for_its_deadline(tmp_p
     assert (lab.receipt()["state"], lab.store("node-1").entries()) == ("failed", [])
 
 
+@pytest.mark.slow
 def test_a_receipt_says_when_a_later_request_made_it_overrun_its_budget(lab):
     lab = lab.reconfigured(uplink_budget=7.5)
     lab.delete("client", "node-1")

@@ -34,6 +34,7 @@ def test_an_unknown_target_or_request_changes_nothing(lab):
     assert lab.ledger.epoch == 0
 
 
+@pytest.mark.slow
 def test_a_release_undoes_no_deletion_unless_it_names_one_and_then_the_receipt_says_so(lab):
     lab = lab.reconfigured(release=False)
     echo = {entry.id for entry in trained(lab, "node-2", "collected")}

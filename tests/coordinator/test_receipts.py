@@ -35,6 +35,7 @@ def test_a_client_whose_store_was_wiped_cannot_be_verified(lab):
 
 
 @pytest.mark.parametrize(("back_at", "in_time"), [("baseline", True), ("watch", False)])
+@pytest.mark.slow
 def test_a_holder_that_reports_late_is_traced(lab, back_at, in_time):
     entry = trained(lab, "node-1")[0]
     keep(lab.testbed, "node-2", [("copy", lab.store("node-1").load(entry))])
@@ -53,6 +54,7 @@ def test_a_holder_that_reports_late_is_traced(lab, back_at, in_time):
     assert in_time or receipt["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_an_import_under_way_adds_nothing_once_its_client_is_deleted(lab):
     def slow_file():
         first, second = scripted(Tabletop(), "red", 2, demonstrator=0, seed=99)
@@ -65,6 +67,7 @@ def test_an_import_under_way_adds_nothing_once_its_client_is_deleted(lab):
     assert lab.store("node-1").entries() == []
 
 
+@pytest.mark.slow
 def test_what_a_dropped_round_collected_is_contained(lab):
     lab.delete("client", "node-1")
     lab.advance_to("erase")
@@ -76,6 +79,7 @@ def test_what_a_dropped_round_collected_is_contained(lab):
     }
 
 
+@pytest.mark.slow
 def test_a_scratch_adapter_and_its_witness_do_not_outlive_a_later_request(lab):
     lab.delete("client", "node-1")
     lab.advance_to("erase")
@@ -89,6 +93,7 @@ def test_a_scratch_adapter_and_its_witness_do_not_outlive_a_later_request(lab):
     assert ran_its_course(lab.receipt(1))
 
 
+@pytest.mark.slow
 def test_a_node_that_left_the_config_or_never_joined_is_named_but_not_waited_for(lab):
     write_config(lab.folder, nodes=[*SMALL["nodes"][:2], {"name": "boxed"}])
     smaller = Lab(lab.folder, away=["boxed"])
@@ -98,6 +103,7 @@ def test_a_node_that_left_the_config_or_never_joined_is_named_but_not_waited_for
     assert smaller.receipt()["notes"][0].endswith("or been retired: boxed, node-3.")
 
 
+@pytest.mark.slow
 def test_a_purged_client_may_be_switched_off(lab):
     lab.delete("client", "node-1")
     lab.settle()
@@ -120,6 +126,7 @@ def test_a_client_whose_only_update_was_lost_shaped_nothing(tmp_path):
     assert (lab.receipt()["state"], lab.receipt()["versions"]["shaped_from"]) == ("verified", None)
 
 
+@pytest.mark.slow
 def test_sealed_data_is_not_called_erased_before_its_purge(lab):
     lab.delete("client", "node-1")
     lab.advance_to("watch")

@@ -41,6 +41,7 @@ class Parsed(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.slow
 def test_the_report_has_the_ledgers_figures_and_a_receipt_that_verifies(lab, tmp_path):
     lab.delete("client", "node-1")
     lab.settle()
@@ -111,6 +112,7 @@ def test_the_page_says_what_holds_a_request_up_and_what_to_do(lab):
     } <= set(Parsed(page(history, {})).texts)
 
 
+@pytest.mark.slow
 def test_each_request_has_the_influence_of_its_own_time_from_one_pass(lab, monkeypatch):
     lab.delete("client", "node-1")
     lab.settle()

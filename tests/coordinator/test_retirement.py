@@ -21,6 +21,7 @@ def test_rounds_wait_for_a_quorum_of_the_nodes_that_remain(lab):
     assert lab.ledger.round == 5
 
 
+@pytest.mark.slow
 def test_a_request_stops_waiting_for_a_retired_witness_and_says_so(lab):
     with pytest.raises(MuteError, match="is online"):
         retire(lab, "node-3")
@@ -38,6 +39,7 @@ def test_a_request_stops_waiting_for_a_retired_witness_and_says_so(lab):
 
 
 @pytest.mark.parametrize("stage", ["seal", "erase"])
+@pytest.mark.slow
 def test_a_retired_holder_fails_the_request_at_once_and_purges_if_it_returns(lab, stage):
     doomed = trained(lab, "node-1")[0].id
     lab.delete("trajectory", doomed)

@@ -18,6 +18,7 @@ def weights(lab, version=None):
     return aggregation.flatten(lab.ledger.files.version(version or lab.ledger.version))
 
 
+@pytest.mark.slow
 def test_two_testbeds_that_differ_in_the_deleted_data_alone_end_bit_for_bit_alike(tmp_path):
     labs = []
     for demonstrator in 0, 3:
@@ -49,6 +50,7 @@ def test_it_needs_no_help_from_the_holder(lab):
     assert (lab.receipt()["state"], lab.store("node-1").entries()) == ("verified", [])
 
 
+@pytest.mark.slow
 def test_it_makes_good_a_failed_request_whose_data_is_gone(lab):
     lab = lab.reconfigured(uplink_budget=0)
     lab.delete("task", "red")
@@ -70,6 +72,7 @@ def test_it_makes_good_a_failed_request_whose_data_is_gone(lab):
     assert lab.agents["node-2"].node.training_set() == in_use
 
 
+@pytest.mark.slow
 def test_it_waits_for_an_earlier_erasure_and_never_returns_to_what_that_data_shaped(lab):
     late = next(e for e in trained(lab, "node-1", "collected") if e.version == 3)
     lab.delete("client", "node-2")
@@ -93,6 +96,7 @@ def test_a_second_rewind_keeps_what_was_learned_since_the_first(lab):
     assert lab.receipt()["rewound_to"] == newest.version > lab.receipt(1)["versions"]["erased"]
 
 
+@pytest.mark.slow
 def test_a_late_report_of_an_older_copy_fails_it_and_offers_another(lab):
     entry = trained(lab, "node-1")[0]
     keep(lab.testbed, "node-2", [("copy", lab.store("node-1").load(entry))])

@@ -50,6 +50,7 @@ def test_a_repeated_job_collects_nothing_more_and_gives_the_same_update(lab):
         (lambda u: {"adapter": {k: v[:1] for k, v in u.adapter.items()}}, "shapes"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_update_is_left_out_with_a_reason(lab, change, problem):
     tamper(lab, "node-2", lambda update: update.model_copy(update=change(update)))
     lab.run(1)

@@ -22,6 +22,7 @@ FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-format-*.
 
 
 @pytest.mark.parametrize("archive", FIXTURES, ids=lambda archive: archive.name)
+@pytest.mark.slow
 def test_it_opens_whole_means_the_same_and_goes_on(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
     expected, lab = json.loads((tmp_path / "expected.json").read_text()), Lab(tmp_path)

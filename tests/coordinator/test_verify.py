@@ -65,6 +65,7 @@ def contents():
     return {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 def test_a_receipt_verifies_offline_and_nothing_is_written(closed, receipt):
     before, result = contents(), cli_json("mute", "verify", FILE)
     assert (result["request"], result["state"]) == (1, receipt["state"])
@@ -101,6 +102,7 @@ def test_an_earlier_receipt_stays_good_and_is_called_superseded(receipt, verifie
     assert "pending" in said and "has changed since" in said
 
 
+@pytest.mark.slow
 def test_an_unchanged_request_gives_the_same_receipt(closed):
     first = closed.receipt()
     closed.ledger.save_request(closed.ledger.requests()[0])
@@ -196,6 +198,7 @@ SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
 
 
 @given(data=st.data())
+@pytest.mark.slow
 def test_any_edit_of_any_field_is_detected(closed, data):
     receipt = json.loads((closed.folder / FILE).read_text())
     path, value = data.draw(st.sampled_from(list(places(receipt))))

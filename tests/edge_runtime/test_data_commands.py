@@ -23,6 +23,7 @@ def file(tmp_path, node):
     return Path(file)
 
 
+@pytest.mark.slow
 def test_importing_or_generating_twice_adds_nothing(node, file):
     first, second = (cli_json("mute-node", "data", "import", file, *node) for _ in range(2))
     assert first == {"imported": 3, "skipped": 0, "deleted": 0}

@@ -229,6 +229,7 @@ def test_plain_tcp_is_a_warning_only_off_this_machine(patient):
     expect(certificates.check(plain), "warning", "allow_plaintext")
 
 
+@pytest.mark.system
 def test_connecting_publishes_nothing_and_leaves_the_agent_connected(patient, start_broker):
     host, port = address = start_broker("mosquitto").address
     heard = queue.SimpleQueue()
@@ -240,6 +241,7 @@ def test_connecting_publishes_nothing_and_leaves_the_agent_connected(patient, st
         assert heard.get(timeout=10) == "mute/after"
 
 
+@pytest.mark.system
 def test_mutual_tls_and_an_untrusted_broker(patient, start_broker, tmp_path, monkeypatch):
     authority = Authority(tmp_path / "certs")
     authority.issue(ME)

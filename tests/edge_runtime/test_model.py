@@ -27,6 +27,8 @@ from models.minivla.config import FULL
 from models.minivla.nano import NanoCodec
 from models.minivla.network import MiniVla
 
+pytestmark = pytest.mark.slow
+
 TWO = SMALL["nodes"][:2]
 
 

@@ -86,6 +86,7 @@ def test_sealing_and_purging_do_not_wait_for_budget(lab):
     assert "node-1 absent or resting" in lab.receipt()["reasons"][0]
 
 
+@pytest.mark.slow
 def test_a_deletion_in_small_portions_repeats_no_work_while_rounds_go_on(lab, tmp_path):
     steady = Lab(shutil.copytree(lab.folder, tmp_path / "steady"))
     plenty = limit(steady, "node-1", 10**6)
@@ -127,6 +128,7 @@ def test_an_erasure_that_rests_between_other_jobs_gives_the_same_adapter(lab):
     assert (aggregation.flatten(reply.adapter) == aggregation.flatten(whole.adapter)).all()
 
 
+@pytest.mark.slow
 def test_recollection_waits_for_spare_budget_and_outlasts_the_request(lab):
     lab = lab.reconfigured(release=False)
     budget = limit(lab, "node-2", 10**6, spare=False)
@@ -155,6 +157,7 @@ def test_recollection_waits_for_spare_budget_and_outlasts_the_request(lab):
 
 
 @pytest.mark.parametrize("granularity", ["client", "task"])
+@pytest.mark.slow
 def test_the_model_never_runs_outside_admitted_work(lab, granularity):
     def guard(budget, function):
         def guarded(*arguments):

@@ -67,6 +67,7 @@ def erasure(lab):
     return node, job, exemplars(forget_set(node, 1))
 
 
+@pytest.mark.slow
 def test_erasure_lowers_the_forget_sets_likelihood(lab):
     node, job, shown = erasure(lab)
 
@@ -77,6 +78,7 @@ def test_erasure_lowers_the_forget_sets_likelihood(lab):
     assert loss(finish(erase(node, job)).adapter) > loss(job.adapter) + 1
 
 
+@pytest.mark.slow
 def test_a_small_cache_still_erases_from_many_trajectories(lab, monkeypatch):
     node, job, shown = erasure(lab)
     deletion = node.testbed.deletion.model_copy(update={"erase_steps": 40})

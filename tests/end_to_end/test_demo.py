@@ -16,7 +16,7 @@ from coordinator.cli.demo.tabletop import TABLETOP
 from coordinator.cli.presets import write_preset
 from coordinator.method.statistics import MIN_GAP
 
-pytestmark = pytest.mark.xdist_group("demo")
+pytestmark = [pytest.mark.xdist_group("demo"), pytest.mark.slow]
 ROUNDS = TABLETOP.rounds
 
 

@@ -16,6 +16,8 @@ from coordinator.protocol.errors import MuteError
 from edge_runtime.data.store import Store
 from edge_runtime.worlds.libero.carry import BOWED, bow
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 ASSETS = Path(os.environ.get("MUTE_LIBERO_ASSETS", ROOT / ".cache/libero-assets")).resolve()
 
@@ -45,10 +47,10 @@ def stored_bows(folder, node):
 
 @pytest.mark.libero
 def test_a_policy_that_never_succeeds_is_deleted_from_but_not_verified(short):
-    assert train_demo(short, {})["round"] == 2
+    assert train_demo(short, {}).round == 2
     assert [each >= BOWED for each in stored_bows(short, "node-1")] == [True] * 3
 
-    receipt = run_demo(short, {})
+    receipt = run_demo(short, {}).model_dump()
     assert stored_bows(short, "node-1") == []
     assert stored_bows(short, "node-2") == pytest.approx([0, 0], abs=0.02)
     assert (short / "report.html").read_text().count("data:image/png") == 2

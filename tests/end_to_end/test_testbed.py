@@ -22,6 +22,8 @@ from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.wire.link import MqttLink, broker_address
 from edge_runtime.data.store import Store
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(params=["embedded", "mosquitto"])
 def config(request, tmp_path, start_broker):

@@ -24,7 +24,7 @@ from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Selection
 from edge_runtime.data.store import Store
 
-pytestmark = pytest.mark.xdist_group("faults")
+pytestmark = [pytest.mark.xdist_group("faults"), pytest.mark.system]
 
 STAGES = "round", "seal", "baseline", "erase", "repair", "watch", "audit", "purge", "closed"
 IN_CI = 34, 39, 87

@@ -21,6 +21,8 @@ from coordinator.protocol.host import commandline
 from jetson_setup.cli import main
 from jetson_setup.flashing import failures, worker
 
+pytestmark = pytest.mark.system
+
 LAYOUT = "-c tools/kernel_flash/flash_l4t_t234_nvme.xml"
 OLD = "./tools/kernel_flash/l4t_initrd_flash.sh --external-device"
 QSPI = "-p '-c bootloader/generic/cfg/flash_t234_qspi.xml'"

@@ -25,6 +25,8 @@ from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
 from jetson_setup import mosquitto
 from jetson_setup.authority import Authority
 
+pytestmark = pytest.mark.system
+
 ONE, TWO, ADA = Peer("node", "node-1"), Peer("node", "node-2"), Peer("operator", "ada")
 BROADCAST = "mute/testbed/coordinator/broadcast"
 PATIENCE = 60

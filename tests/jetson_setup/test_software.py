@@ -22,6 +22,7 @@ def config(jetpack="6.2", **changes):
 
 
 @pytest.mark.parametrize(("jetpack", "python", "platform"), PLATFORMS)
+@pytest.mark.system
 def test_a_boards_packages_resolve_for_aarch64(jetpack, python, platform):
     testbed = config(jetpack, world={"name": "libero"})
     # onnxruntime-gpu for Arm is on the board's own index only. The CPU's has the same needs.

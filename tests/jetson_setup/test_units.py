@@ -9,6 +9,8 @@ import pytest
 from coordinator.protocol.host import allocator
 from jetson_setup.provisioning.places import BROKER, COORDINATOR, NODE, UNITS
 
+pytestmark = pytest.mark.system
+
 ROLES = NODE, COORDINATOR, BROKER
 SERVICES = [name for role in ROLES for name in (role.service, *role.helpers)]
 

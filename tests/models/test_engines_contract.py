@@ -55,6 +55,7 @@ def case(request, graphs, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_it_agrees_with_torch_at_every_size(case):
     assert reference_error(case.engine, case.graph, case.device) < case.tolerance
     for batch, tokens in [(1, 1), (4, 12), (1, 7), (3, 1), (4, 12)]:

@@ -113,6 +113,7 @@ def test_require_says_what_would_run(gpu, monkeypatch):
         assert require("tensorrt", "cuda") == f"TensorRT {version} on Orin"
 
 
+@pytest.mark.slow
 def test_opening_an_engine_imports_no_export_tools(graphs):
     script = (
         "import sys, pathlib\n"

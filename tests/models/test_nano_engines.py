@@ -14,6 +14,8 @@ from models.graphs.export import convert
 from models.graphs.int8 import Calibration
 from models.serving import Setup
 
+pytestmark = pytest.mark.slow
+
 ACTION_ERROR = {"fp32": 1e-4, "fp16": 0.01, "bf16": 0.03, "int8": 0.08}
 """The mean, over scenes that calibration has not seen. Actions span 2."""
 needs_gpu = [

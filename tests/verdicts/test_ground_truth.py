@@ -16,6 +16,8 @@ from edge_runtime.unlearning.review import CLEAN
 from edge_runtime.unlearning.witness import SHOWN, open_panel
 from edge_runtime.worlds.loading import load_world
 
+pytestmark = pytest.mark.slow
+
 TASKS = ["red", "blue"]
 TRAINING = {"warmup_rounds": 3, "rollouts": 12}
 QUICK = {"watch_rounds": 4, "reference_steps": 80}
@@ -217,13 +219,19 @@ def test_five_recordings_get_a_true_verdict(tmp_path):
     assert (found(receipt), fleet.habit() <= 0.05) == (("verified", "removed"), True)
 
 
-def test_one_recording_is_too_little_and_the_receipt_says_what_it_would_take(tmp_path):
+def test_one_recording_says_what_it_would_take_or_is_erased_again_until_it_has_gone(tmp_path):
     sizes = {"nodes": 2, "retained": 2, "training": TRAINING | {"holdout": 0}}
-    fleet = Fleet.trained(tmp_path, "tool", {"node-1": 1, "node-2": 0}, **sizes)
-    receipt = fleet.deleted("trajectory", fleet.guest)
+    fleet = Fleet.trained(tmp_path / "twice", "tool", {"node-1": 1, "node-2": 0}, **sizes)
+    config = shutil.copytree(fleet.folder, tmp_path / "once") / "testbed.yaml"
+    config.write_text(config.read_text().replace("deletion:\n", "deletion:\n  max_erasures: 1\n"))
+    receipt = Fleet(config.parent).deleted("trajectory", fleet.guest)
     assert (found(receipt), receipt["findings"]["data"]) == (("failed", "inconclusive"), "purged")
     assert "More recordings would narrow that. A rewind needs none." in receipt["reasons"][0]
     assert receipt["robot_use"]["rollouts"] <= 150
+
+    receipt = fleet.deleted("trajectory", fleet.guest)
+    assert (found(receipt), len(receipt["setbacks"])) == (("verified", "removed"), 1)
+    assert (fleet.habit() <= 0.05, receipt["robot_use"]["rollouts"] <= 150) == (True, True)
 
 
 @pytest.mark.xdist_group("slow")

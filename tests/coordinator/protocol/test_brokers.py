@@ -15,6 +15,8 @@ from coordinator.protocol.wire.messages import Tally, Weights
 from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
 from coordinator.protocol.wire.transfer import Parcel, Sender
 
+pytestmark = pytest.mark.system
+
 NODE = Peer("node", "node-1")
 PING = Tally(hits=1, rollouts=2)
 PATIENCE = 90

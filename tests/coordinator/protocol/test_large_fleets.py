@@ -17,6 +17,8 @@ from coordinator.protocol.wire.messages import Counts, Tally, Update, Weights
 from coordinator.protocol.wire.topics import COORDINATOR, Peer, Topics
 from coordinator.protocol.wire.transfer import CHUNK_BYTES, Parcel, Receiver, Sender, unpack
 
+pytestmark = pytest.mark.system
+
 PATIENCE = 90
 NAMES = [f"node-{number}" for number in range(TURNS + 4)]
 PING = Tally(hits=1, rollouts=2)

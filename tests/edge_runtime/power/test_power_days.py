@@ -25,12 +25,14 @@ def check(outcome, seed):
 @pytest.mark.parametrize(
     "first", [0, 100, *(pytest.param(n, marks=pytest.mark.soak) for n in range(200, 1000, 100))]
 )
+@pytest.mark.slow
 def test_a_hundred_days_keep_to_their_limits_and_use_them(monkeypatch, first):
     for seed in range(first, first + 100):
         check(live(monkeypatch, seed), seed)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1004))
+@pytest.mark.slow
 def test_a_day_with_a_short_period_and_window(monkeypatch, seed):
     check(live(monkeypatch, seed, period_s=1.0, windows_s=(900.0,)), seed)
 

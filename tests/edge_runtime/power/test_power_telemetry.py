@@ -116,6 +116,7 @@ def test_a_missing_package_gives_its_install_command(tmp_path, install_jtop):
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_dead_or_hung_reader_is_replaced(tmp_path, install_jtop, monkeypatch, blow):
     install_jtop(FAKE_JTOP + "STEP = 1")
     monkeypatch.setattr(sysfs, "SYSFS", make_sysfs(tmp_path / "sys", "orin-nano"))
