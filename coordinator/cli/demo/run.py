@@ -80,8 +80,10 @@ def _prepare(config: Path, choices: Choices) -> Testbed:
 
 
 def _requested(testbed: Testbed) -> bool:
-    folder = testbed.coordinator_dir
-    return Ledger.file(folder).exists() and bool(Ledger(folder).requests())
+    if not Ledger.file(testbed.coordinator_dir).exists():
+        return False
+    with reading(testbed) as client:
+        return bool(client.requests().requests)
 
 
 def _train(client: Client, config: Path, scenario: Scenario) -> None:
