@@ -133,6 +133,6 @@ def run(app: typer.Typer, *expected: type[Exception]) -> NoReturn:
         say(f"Error: {error}")
         sys.exit(1)
     except ModuleNotFoundError as error:
-        say(f"Error: {error}. This needs the full install of mute-edge, not the coordinator's.")
+        say(f"Error: {error}. If this is a coordinator-only install, it needs the full install.")
         sys.exit(1)
     sys.exit(0)
