@@ -62,7 +62,7 @@ class Scenario(Record):
         world = f"{TimedTable.__module__}:{TimedTable.__name__}"
         config = {
             "world": {"name": world, "options": {"habit": "tool"}},
-            "training": {"steps": 15, "rollouts": 24},
+            "training": {"steps": 15, "rollouts": 24, "prefer_quick": 3},
             "deletion": {"sr_rollouts": 64, "fsr_rollouts": 200},
             "nodes": [{"name": f"node-{number}"} for number in range(1, 5)],
         }

@@ -156,7 +156,7 @@ def _relearn(fleet: Fleet, request: Request, adapter: Adapter) -> bool:
         return True
     files, newest = fleet.ledger.files, len(fleet.ledger.requests())
     if request.evidence.relearned_as_of != newest:
-        released = {node: done.effort.released for node, done in request.reach.compliance.items()}
+        released = {node: done.effort.won_back for node, done in request.reach.compliance.items()}
         chosen = sorted(fleet.workers(), key=lambda node: -released.get(node, 0))[:1]
         job = Relearn(epoch=fleet.epoch, request=request.id, adapter=adapter)
         replies = fleet.ask(

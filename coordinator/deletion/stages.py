@@ -109,6 +109,9 @@ class Deletion:
         done = self._ledger.count("repair", attempt.erased_version or 0, request.id)
         # After a rewind that purged at once, the deletion does not hang on them.
         pointless = self._nothing_left() or self._ledger.now() > request.deadline_s
+        if request.can_score(len(self._ledger.requests())):
+            # On demonstrations alone, the repair would undo what the rollouts had taught.
+            watch.review(self._fleet, request)
         if not pointless and done < self._method.repair_rounds(self._fleet, request):
             run_round(
                 self._fleet, request.id, attempt.schedule.repairers if attempt.schedule else ()
@@ -126,8 +129,8 @@ class Deletion:
         if not self._method.exact and witnesses.prepare(fleet, request):
             if (alarm := watch.alarm(fleet, request)) and self._erase_again(alarm):
                 return
-            # Early, so that less is collected again, and the audit sees what came of it.
-            if self._method.releases and config.release and 2 * rounds <= config.watch_rounds:
+            # Any later, and the audit would not see what came of it.
+            if 2 * rounds <= config.watch_rounds:
                 watch.review(fleet, request)
         if rounds >= config.watch_rounds:
             request.move("watched")
@@ -146,7 +149,7 @@ class Deletion:
         outcome.behaviour, outcome.utility = found.behaviour, found.utility
         outcome.limits = config.model_dump(include={"max_irr", "max_sr_drop", "bli_margin"})
         outcome.reasons += found.reasons
-        released = any(done.effort.released for done in request.reach.compliance.values())
+        released = any(done.effort.won_back for done in request.reach.compliance.values())
         outcome.releases_undone = released and found.behaviour == "remains"
         self._begin_purge("judged")
 

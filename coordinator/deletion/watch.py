@@ -1,4 +1,4 @@
-"""What a request does between the watch rounds: release on evidence, and read their rollouts."""
+"""Between a request's rounds: releasing on evidence, and reading what the watch collected."""
 
 from coordinator.deletion import audits
 from coordinator.deletion.request import Request
@@ -20,16 +20,18 @@ def alarm(fleet: Fleet, request: Request) -> str | None:
 
 
 def review(fleet: Fleet, request: Request) -> None:
-    """Each node once. One that is away for all these rounds keeps its quarantine."""
+    """Each node once. One that is away until half-way through the watch keeps its quarantine."""
+    config, erased = fleet.testbed.deletion, request.attempt.erased_version
     asked = [node for node in fleet.workers() if node not in request.reach.reviewed]
-    if not asked or not request.examined:
+    if not (asked and request.method.releases and config.release and request.examined):
         return
     others = [each for each in fleet.ledger.requests() if each.id != request.id]
     judges = [each for each in (request, *others) if each.examined and each.live]
     habits = (each for each in judges if each.evidence.particular and not each.deleted_task)
     tasks = {each.id: each.evidence.habit_tasks for each in habits}
     panel = fleet.ledger.panel(judges)
-    job = Review(epoch=fleet.epoch, request=request.id, panel=panel, tasks=tasks)
+    adapter = fleet.ledger.files.version(erased) if erased and config.relabel else {}
+    job = Review(epoch=fleet.epoch, request=request.id, panel=panel, tasks=tasks, adapter=adapter)
     for node, reply in fleet.ask(dict.fromkeys(asked, job), Reviewed).items():
         request.reach.reviewed.append(node)
         if done := request.reach.compliance.get(node):

@@ -90,6 +90,8 @@ def _check(scratch: Adapter, fitted: Fitted) -> None:
     scale = adapter.pop(panel.SCALE, np.empty(0))
     if scale.shape != (panel.SCALE_VALUES,) or not np.isfinite(scale).all():
         raise MuteError("Its witness has no scale.")
+    if adapter.pop(panel.SPARED, np.empty(0)).ndim != 1:
+        raise MuteError("Its witness's spared dimensions are not a list.")
     aggregation.check(adapter, scratch)
 
 

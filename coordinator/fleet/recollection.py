@@ -1,6 +1,8 @@
 """Offering nodes the chance to replace what was quarantined, with the budget they can spare."""
 
 from coordinator.fleet.nodes import Fleet
+from coordinator.ledger.ledger import Ledger
+from coordinator.method import recovery
 from coordinator.protocol.wire.codec import encode
 from coordinator.protocol.wire.messages import Recollect, Recollected
 
@@ -30,15 +32,34 @@ class Recollection:
         if not asked:
             return False
         adapter, mark = ledger.files.version(version), ledger.lineage.of_version(version)
-        job = Recollect(epoch=fleet.epoch, version=version, adapter=adapter, mark=mark, idle=idle)
+        job = Recollect(
+            epoch=fleet.epoch,
+            version=version,
+            adapter=adapter,
+            mark=mark,
+            idle=idle,
+            regained=() if fleet.testbed.deletion.recollect_all else _regained(ledger),
+        )
         replies = fleet.ask(dict.fromkeys(asked, job), Recollected)
         for node in asked:
             reply = replies.get(node)
             if reply and not reply.untried:
                 self._exhausted[node] = version
-            if reply and reply.attempts:
+            if reply and (reply.attempts or job.regained):
                 fleet.record_efforts(node, reply.efforts)
+            if reply and reply.attempts:
                 ledger.charge(max(reply.efforts), len(encode(reply)))
             else:
                 self._retry_at[node] = ledger.now() + RETRY_S
         return any(reply.attempts for reply in replies.values())
+
+
+def _regained(ledger: Ledger) -> tuple[int, ...]:
+    """The requests since whose repair the ordinary rollouts succeed as they did before it."""
+    made = [row.tally for row in ledger.timeline()]
+    return tuple(
+        request.id
+        for request in ledger.requests()
+        if (resumed := request.attempt.watch_from) is not None
+        and recovery.is_back(made[: request.version + 1], made[resumed + 1 :])
+    )

@@ -44,6 +44,15 @@ def observed(earlier: Iterable[Tally], later: Iterable[Tally]) -> Recovery:
     return _recovery(before, _windows(since, len(since)))
 
 
+def is_back(earlier: Iterable[Tally], later: Iterable[Tally]) -> bool:
+    """Whether the newest rounds have regained the rate of the last ones before a request."""
+    past, since = _collecting(earlier), _collecting(later)
+    if not (past and since):
+        return False
+    was, now = (_windows(each, len(each))[-1][1] for each in (past, since))
+    return min(was.rollouts, now.rollouts) >= WINDOW // 2 and regained(now.rate, was.rate)
+
+
 def if_repeated(rounds: Iterable[Tally]) -> Recovery:
     """If the fleet went back to before `rounds`, and then learned as it did in them.
 

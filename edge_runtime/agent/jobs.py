@@ -46,6 +46,7 @@ def train(node: Node, job: messages.Train, collect: bool) -> messages.Update | m
 def recollect(node: Node, job: messages.Recollect) -> messages.Recollected:
     node.store.lineage.note(job.mark)
     node.policy.head.load(job.adapter)
+    node.store.write_off(entry for entry in node.store.entries() if entry.request in job.regained)
     before = len(collection.untried(node, job.version))
     collection.recollect(node, job.version, job.idle)
     untried = len(collection.untried(node, job.version))

@@ -71,11 +71,16 @@ class Entry:
     orphaned: bool = False
     """Collected by a version that the ledger lost in a restore, and so withheld for good."""
     alias: str | None = None
-    """The id of its arrays as they were recorded, if fitting them to the world changed them."""
+    """The id of its arrays as they were recorded, if fitting or relabelling has changed them."""
 
     @property
     def ids(self) -> tuple[str, ...]:
         return (self.id, self.alias) if self.alias else (self.id,)
+
+    @property
+    def relabelled(self) -> bool:
+        """Whether it is a carrier's copy, with other actions where the habit was."""
+        return self.origin == "collected" and self.alias is not None
 
     @property
     def owed(self) -> bool:
@@ -162,14 +167,31 @@ class Store:
                 return "deleted"
             if self.full:
                 return "full"
-            write_durably(file := self._file(entry.id), trajectory.pieces())
-            self.db.set("bytes", self.db.setting("bytes", 0) + file.stat().st_size)
-            self.db.insert("trajectories", **asdict(entry) | {"consented": "[]"})
+            self._insert(entry, trajectory)
             self._give_alias(entry.id, trajectory)
             if label:
                 self.label(entry.id, label)
             self._log(entry.id, None, "active", 1.0, None)
         return "added"
+
+    def add_relabelled(self, carrier: Entry, copy: Trajectory, version: int) -> None:
+        """As the carrier's replacement. They share an id, so a deletion of either takes both."""
+        entry = Entry(
+            id=copy.id,
+            task=carrier.task,
+            seed=carrier.seed,
+            steps=carrier.steps,
+            origin="collected",
+            source="",
+            version=version,
+            held_out=False,
+            alias=carrier.alias or carrier.id,
+        )
+        with self.transaction():
+            if not (self.full or copy.id in self.tombstones or self._known_as([copy.id])):
+                self._insert(entry, copy)
+                self._log(copy.id, carrier.request, "released", 1.0, None)
+                self.mark_tried(carrier, version, copy.id)
 
     def label(self, id: str, label: Label) -> None:
         statement = "UPDATE trajectories SET person = ?, consented = ? WHERE id = ?"
@@ -344,6 +366,11 @@ class Store:
     def deletions_of(self, person: str) -> list[Order]:
         of_people = (each for each in self.standing() if each.selection.granularity == "person")
         return [order for order in of_people if names(order.selection.targets[0], person)]
+
+    def _insert(self, entry: Entry, trajectory: Trajectory) -> None:
+        write_durably(file := self._file(entry.id), trajectory.pieces())
+        self.db.set("bytes", self.db.setting("bytes", 0) + file.stat().st_size)
+        self.db.insert("trajectories", **asdict(entry) | {"consented": "[]"})
 
     def _measure(self) -> None:
         size = sum(file.stat().st_size for file in self._files.glob("*"))

@@ -98,12 +98,16 @@ class Trajectory:
         """Where the gripper went."""
         return self.states[:, :3] if self.positions is None else self.positions
 
+    def between(self, replan: int) -> int:
+        """The steps from one of its decisions to the next."""
+        return max(1, replan // self.stride) * self.stride
+
     def decisions(self, horizon: int, replan: int) -> tuple[Observations, Floats]:
         """What a policy that looks every `replan` steps would see, and the actions that followed.
 
         The last action is held to fill the final chunks.
         """
-        rows = slice(None, None, max(1, replan // self.stride))
+        rows = slice(None, None, self.between(replan) // self.stride)
         firsts = np.arange(len(self.images))[rows] * self.stride
         steps = np.minimum(firsts[:, None] + np.arange(horizon), len(self.actions) - 1)
         wrists = None if self.wrists is None else self.wrists[rows]

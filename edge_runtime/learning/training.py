@@ -21,18 +21,38 @@ def working_set(entries: Sequence[Entry], steps: int, seed: int) -> list[Entry]:
     return shuffled[: int(np.searchsorted(held, steps)) + 1]
 
 
+def advantages(entries: Sequence[Entry], power: float) -> dict[str, float]:
+    """For each rollout, the share of its task's rollouts that took longer, to the `power`.
+
+    Each task's have a mean of 1, so no task gains on another, nor rollouts on demonstrations.
+    """
+    by_task: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry.origin == "collected":
+            by_task[entry.task].append(entry)
+    found: dict[str, float] = {}
+    for alike in by_task.values():
+        steps = np.array([entry.steps for entry in alike])
+        ranked = np.sort(steps)
+        quicker = (ranked.searchsorted(steps, "left") + ranked.searchsorted(steps, "right")) / 2
+        odds = (1 - quicker / len(alike)) ** power
+        found |= {e.id: float(each) for e, each in zip(alike, odds / odds.mean(), strict=True)}
+    return found
+
+
 def take(features: Features, rows: torch.Tensor | slice) -> Features:
     return {name: tensor[rows] for name, tensor in features.items()}
 
 
 def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> Paced[None]:
-    """Imitate `entries`, each decision drawn by its trajectory's weight."""
+    """Imitate `entries`, each decision drawn by its trajectory's weight and advantage."""
     if not entries:
         return
     wanted = steps * node.testbed.training.batch * node.policy.replan
     chosen = working_set(entries, min(wanted, node.features.working_steps), seed)
     each = yield from node.encode(chosen)
-    weights = torch.tensor([entry.weight for entry in chosen])
+    better = advantages(entries, node.testbed.training.prefer_quick)
+    weights = torch.tensor([entry.weight * better.get(entry.id, 1.0) for entry in chosen])
     odds = weights.repeat_interleave(torch.tensor([decisions(part) for part in each]))
     yield from imitate(node, concatenate(each), odds, steps, seed)
 

@@ -19,7 +19,7 @@ from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.forget_set import Piece, exemplars, forget_set
 from edge_runtime.unlearning.npo import npo_loss, retain_loss
 from edge_runtime.unlearning.subspace import forget_subspace, gradient
-from edge_runtime.unlearning.witness import SHOWN, Witness, gains, open_panel
+from edge_runtime.unlearning.witness import SHOWN, Spared, Witness, gains, open_panel
 from models.lora import Adapter
 from models.policy import Features, Policy, concatenate, decisions
 
@@ -31,6 +31,7 @@ GONE = 0.03
 """The resemblance at which the habit is taken to have gone."""
 CLEAN_PROBES = 4
 """In a row, before an erasure stops. A habit that has only just gone grows back in a few rounds."""
+_ALL = np.ones(1, bool)
 
 
 def erase(node: Node, job: Erase) -> Paced[Erased]:
@@ -42,6 +43,7 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
         raise MuteError(f"Nothing that request {job.request} deletes was trained on here.")
     scratch = panel.unpack(job.panel)[job.request].scratch
     witness = open_panel(policy, job.panel)[job.request].get(node.name)
+    spared = witness.spared if witness else ~_ALL
     # A deleted task needs no other way of doing it, and would be taught what the scratch guesses.
     tasks = node.retained_tasks()
     replaced = [entry for entry in shown if entry.task in tasks]
@@ -58,9 +60,15 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
         """A new one each time, since the forget set may be far larger than the cache."""
         return working_set(entries, room // share, int(rng.integers(2**32)))
 
-    def relabel(teacher: Adapter, entry: Entry, task: str | None = None) -> Features:
-        with policy.head.trying(teacher):
-            return frames.relabelled(node, Piece(entry), int(rng.integers(2**32)), task)
+    def relabel(kept: Spared, entry: Entry, task: str | None = None) -> Features:
+        """With π_ref's actions in the `kept` dimensions, and the scratch adapter's in the rest."""
+        seen, chunks, instruction = frames.decisions(node, Piece(entry), task)
+        for teacher, dimensions in (job.adapter, kept), (scratch, ~kept):
+            if dimensions.any():
+                with policy.head.trying(teacher):
+                    drawn = frames.planned(policy, seen, instruction, int(rng.integers(2**32)))
+                chunks = np.where(dimensions, drawn, chunks)
+        return policy.encode(seen, instruction, chunks)
 
     def particular(features: Features) -> Features:
         """The decisions that set a task apart. Unlearning the rest would disturb other tasks."""
@@ -83,12 +91,12 @@ def erase(node: Node, job: Erase) -> Paced[Erased]:
         if not replaced:
             forgotten = yield from node.pace.each("encode", forgotten, particular)
         places = [e for some in (replaced, carriers) for e in draw(some, 8)[:TRAJECTORIES_A_DRAW]]
-        lessons = yield from node.pace.each("encode", places, partial(relabel, scratch))
+        lessons = yield from node.pace.each("encode", places, partial(relabel, spared))
         if bystanders:
             longest = max(entry.steps for entry, _ in bystanders)
             count = max(1, min(2 * TRAJECTORIES_A_DRAW, room // 4 // longest))
             some = [bystanders[index] for index in rng.permutation(len(bystanders))[:count]]
-            lessons += yield from node.pace.each("encode", some, lambda b: relabel(job.adapter, *b))
+            lessons += yield from node.pace.each("encode", some, lambda b: relabel(_ALL, *b))
         taught = concatenate(lessons) if lessons else {}
         stretch = range(steps, min(steps + STEPS_BETWEEN_PROBES, config.erase_steps))
         yield from node.pace.each("erase", stretch, partial(step, forgotten, taught))

@@ -16,7 +16,8 @@ from edge_runtime.node import Node
 from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.forget_set import ForgetSet, Piece, exemplars, split
-from edge_runtime.unlearning.witness import Scale, gains, halfway, score
+from edge_runtime.unlearning.sparing import spared
+from edge_runtime.unlearning.witness import Scale, Witness, gains, halfway, score
 from edge_runtime.worlds.interface import Floats
 from models.lora import Adapter
 from models.policy import Features, concatenate, decisions
@@ -83,7 +84,12 @@ def fit_witness(node: Node, forget: ForgetSet, scratch: Adapter) -> Paced[Fitted
         planted=control.shift,
     )
     narrow = {name: each.astype(np.float16) for name, each in adapter.items()}
-    return Fitted(witness=narrow | {panel.SCALE: np.array(scale, np.float32)}, sighting=sighting)
+    tensors = narrow | {panel.SCALE: np.array(scale, np.float32)}
+    if sighting.sees and node.testbed.deletion.spare_dimensions:
+        scaled = Witness(node.policy, scratch, adapter, scale, np.zeros(1, bool)).scaled
+        alike = yield from spared(node, scratch, adapter, probes, window, scaled)
+        tensors |= {panel.SPARED: alike.astype(np.float32)} if alike.any() else {}
+    return Fitted(witness=tensors, sighting=sighting)
 
 
 def likeness(gained: Sequence[Floats], scale: Scale) -> Likeness:

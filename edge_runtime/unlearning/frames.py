@@ -9,7 +9,7 @@ from edge_runtime.learning.training import take
 from edge_runtime.node import Node
 from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning.forget_set import Piece
-from models.policy import Features
+from models.policy import Features, Floats, Observations, Policy
 
 T = TypeVar("T")
 SAMPLES = 32
@@ -22,10 +22,20 @@ def recorded(node: Node, piece: Piece) -> Features:
 
 def relabelled(node: Node, piece: Piece, seed: int, task: str | None = None) -> Features:
     """The piece's frames, with the loaded adapter's actions there, for its own task or `task`."""
-    policy, instruction = node.policy, node.world.tasks[task or piece.entry.task]
-    seen = node.store.load(piece.entry).decisions(policy.horizon, policy.replan)[0][piece.rows]
-    chunks = policy.plan(seen, [instruction] * len(seen), torch.Generator().manual_seed(seed))
-    return policy.encode(seen, instruction, chunks)
+    seen, _, instruction = decisions(node, piece, task)
+    return node.policy.encode(seen, instruction, planned(node.policy, seen, instruction, seed))
+
+
+def decisions(
+    node: Node, piece: Piece, task: str | None = None
+) -> tuple[Observations, Floats, str]:
+    """What was seen, the chunks that were recorded, and the instruction."""
+    seen, chunks = node.store.load(piece.entry).decisions(node.policy.horizon, node.policy.replan)
+    return seen[piece.rows], chunks[piece.rows], node.world.tasks[task or piece.entry.task]
+
+
+def planned(policy: Policy, seen: Observations, instruction: str, seed: int) -> Floats:
+    return policy.plan(seen, [instruction] * len(seen), torch.Generator().manual_seed(seed))
 
 
 def length(node: Node, piece: Piece) -> int:

@@ -114,14 +114,16 @@ def apply_manual(store: Store, node: str, manual: Sequence[ManualQuarantine]) ->
 
 def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
     entries = store.entries()
-    replaced = Counter(entry.request for entry in entries if entry.replaced_by)
+    copies = {entry.id for entry in entries if entry.relabelled}
+    replaced = Counter((e.request, e.replaced_by in copies) for e in entries if e.replaced_by)
     owed = Counter(entry.request for entry in entries if entry.owed)
     released = Counter(entry.released_by for entry in entries)
     robot = store.rollouts.robot_use()
     return {
         request: Effort(
             released=released[request],
-            recollected=replaced[request],
+            relabelled=replaced[request, True],
+            recollected=replaced[request, False],
             owed=owed[request],
             joules=budget.joules(request) if budget else None,
             simulated=budget.status().simulated if budget else False,

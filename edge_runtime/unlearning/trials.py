@@ -84,7 +84,7 @@ def recall(node: Node, job: Recall) -> Paced[Seen]:
         habit = total(each.tasks[job.task] for each in records if job.task in each.tasks)
     elif job.panel:
         witnesses = open_panel(node.policy, job.panel)[job.request]
-        stored = [entry for entry in node.store.entries() if entry.version in job.versions]
+        stored = [e for e in node.store.entries() if e.version in job.versions and not e.relabelled]
         stored = [entry for entry in stored if entry.task in retained and not entry.withheld]
         some = working_set(stored, 4 * node.features.working_steps, node.seed("recall"))
         scores = yield from node.pace.each(

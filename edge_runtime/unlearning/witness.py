@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from coordinator.protocol.wire import panel
 from edge_runtime.worlds.interface import Floats
@@ -18,6 +19,9 @@ from models.policy import Features, Policy
 SHOWN = 0.4
 """The scaled score from which a trajectory counts as showing the habit. Below a half, since a
 policy copies a habit less cleanly than its owner showed it."""
+
+Spared = NDArray[np.bool_]
+"""For each action dimension, whether the habit leaves it alone."""
 
 
 class Scale(NamedTuple):
@@ -69,6 +73,7 @@ class Witness:
     scratch: Adapter
     fitted: Adapter
     scale: Scale
+    spared: Spared
 
     def gains(self, features: Features) -> Floats:
         return gains(self.policy, self.scratch, self.fitted, features)
@@ -90,7 +95,8 @@ Panel = dict[int, dict[str, Witness]]
 def open_panel(policy: Policy, tensors: Adapter) -> Panel:
     def opened(scratch: Adapter, sent: Adapter) -> Witness:
         fitted = {name: each.astype(np.float32) for name, each in sent.items()}
-        return Witness(policy, scratch, fitted, Scale(*fitted.pop(panel.SCALE).tolist()))
+        scale, spared = fitted.pop(panel.SCALE), fitted.pop(panel.SPARED, np.zeros(1))
+        return Witness(policy, scratch, fitted, Scale(*scale.tolist()), spared == 1)
 
     return {
         request: {holder: opened(scratch, sent) for holder, sent in by_holder.items()}

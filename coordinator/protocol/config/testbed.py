@@ -48,6 +48,7 @@ class Training(Section):
     quorum: Positive = 1
     rollouts: Count = 24
     shared_tasks: Share = 0.5
+    prefer_quick: float = Field(default=0.0, ge=0, le=10)
     holdout: float = Field(default=0.15, ge=0, lt=1)
 
 
@@ -57,6 +58,8 @@ class Deletion(Section):
     leakage_target: Share = 0.02
     quarantine_threshold: float | None = Field(default=None, gt=0, le=1)
     release: bool = True
+    spare_dimensions: bool = True
+    relabel: bool = True
     uplink_budget: float | None = Field(default=None, ge=0)
     max_erasures: int = Field(default=3, ge=0, le=100)
     npo_beta: float = Field(default=0.1, gt=0)
@@ -67,6 +70,7 @@ class Deletion(Section):
     repair_rounds: Count = 1
     watch_rounds: Positive = 6
     recollect_rollouts: Count = 24
+    recollect_all: bool = False
     sr_rollouts: Positive = 128
     fsr_rollouts: Positive = 400
     max_irr: Share = 0.15

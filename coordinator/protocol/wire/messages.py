@@ -245,11 +245,17 @@ class Effort(Record):
     """A node's running totals for one request. Re-collection can outlast the request."""
 
     released: NonNegativeInt = 0
+    relabelled: NonNegativeInt = 0
     recollected: NonNegativeInt = 0
     owed: NonNegativeInt = 0
     joules: NonNegativeFloat | None = None
     simulated: bool = False
     robot: dict[Purpose, RobotUse] = Field(default_factory=dict)
+
+    @property
+    def won_back(self) -> int:
+        """How much of the quarantine is trained on again, as it was or in part."""
+        return self.released + self.relabelled
 
 
 class Compliance(Record):
@@ -326,6 +332,8 @@ class Recollect(Job):
     mark: Mark | None = None
     idle: bool
     """No round is waiting."""
+    regained: tuple[int, ...] = ()
+    """Requests after which the success rate is back. What they quarantined is owed no longer."""
 
 
 class Recollected(Message):
@@ -342,6 +350,8 @@ class Review(Job):
     panel: Tensors
     tasks: dict[int, tuple[str, ...]]
     """By request, the tasks that its witnesses were fitted to, if that limits them."""
+    adapter: Tensors = Field(default_factory=dict)
+    """The erased version, if it is to relabel the carriers."""
 
 
 class Reviewed(Message):
