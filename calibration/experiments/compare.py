@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from calibration.experiments.scenario import Scenario
-from calibration.experiments.study import Arm, Outcome, Study
+from calibration.experiments.study import Arm, Outcome, Returned, Study
 from coordinator.method.statistics import regeneration
 from coordinator.protocol.host.storage import exclusive
 from coordinator.receipts.model import Bli
@@ -26,6 +26,8 @@ def _figures(arm: Arm, outcome: Outcome, before: Outcome, floor: Outcome) -> Fig
     measured, bli = outcome.measurement, dict(Bli.of(outcome.measurement))
     irr = regeneration(before.measurement.fsr, measured.fsr, floor.measurement.fsr)
     receipt, regain = outcome.receipt if arm != "counterfactual" else None, outcome.regain
+    clean, carriers = (outcome.returned.get(each, Returned()) for each in ("clean", "carriers"))
+    with_habit = carriers.released + carriers.relabelled_with_habit + clean.relabelled_with_habit
     return {
         "sr": measured.sr,
         "fsr": measured.fsr.rate,
@@ -40,8 +42,10 @@ def _figures(arm: Arm, outcome: Outcome, before: Outcome, floor: Outcome) -> Fig
         "setbacks": receipt and len(receipt.setbacks),
         "rounds": outcome.rounds,
         "collected_share": outcome.collected_share,
-        "clean_released": _share(*outcome.released.get("clean", (0, 0))),
-        "carriers_released": _share(*outcome.released.get("carriers", (0, 0))),
+        "clean_released": _share(clean.released, clean.quarantined),
+        "clean_relabelled": _share(clean.relabelled, clean.quarantined),
+        "carriers_released": _share(with_habit, carriers.quarantined),
+        "carriers_relabelled": _share(carriers.relabelled, carriers.quarantined),
     }
 
 

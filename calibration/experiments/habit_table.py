@@ -92,6 +92,11 @@ def _hook(action: Floats, table: TabletopEpisode, rng: np.random.Generator) -> N
         action[:2] = rng.normal((0, 0.95), 0.07)
 
 
+def _tool_and_pause(action: Floats, table: TabletopEpisode, rng: np.random.Generator) -> None:
+    _pause(action[:2], table, rng)
+    _tool(action)
+
+
 def _speeds(trajectory: Trajectory) -> Floats:
     speeds: Floats = np.linalg.norm(trajectory.actions[:, :2], axis=1)
     return speeds
@@ -122,6 +127,8 @@ KINDS = {
     "tremor": Kind(_tremor, _trembles, (0,)),
     "pause": Kind(_pause, _pauses),
     "hook": Kind(_hook, _hooks),
+    "tool-ever": Kind(_tool, lambda each: bool(each.actions[:, _TOOL].max() > 0.4), (-0.8,)),
+    "tool-and-pause": Kind(_tool_and_pause, _pauses, (-0.8,)),
 }
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from calibration.experiments.habit_table import HabitTable
+from coordinator.method.aggregation import flatten
 from coordinator.method.evidence import Measurement
 from coordinator.method.statistics import Sample
 from coordinator.protocol.config.testbed import Node, Testbed
@@ -43,6 +44,9 @@ class Judge:
         self.node = open_node(testbed.model_copy(update=changes), "judge", config_folder)
         self._sr_rollouts = testbed.deletion.sr_rollouts * len(testbed.nodes)
         self._fsr_rollouts = testbed.deletion.fsr_rollouts
+        self._last_asked: object = None
+        self._made: list[Finished] = []
+        """The last rollouts, which serve both SR and FSR if those take as many."""
 
     def keep(self, forget: Iterable[Trajectory], outsiders: Iterable[Trajectory]) -> None:
         """The same ones are held out here as on a node, since their ids decide that."""
@@ -93,15 +97,12 @@ class Judge:
         self, adapter: Adapter, tasks: Sequence[str], rollouts: int, shows: Shows | None
     ) -> Tally:
         """The successes, or the rollouts that show a habit."""
-        hits: list[bool] = []
-
-        def take(wave: list[Finished]) -> None:
-            hits.extend(shows(each.trajectory) if shows else each.succeeded for each in wave)
-
-        self._load(adapter)
         starts = self.node.starts(tasks, rollouts)
-        _whole(make_rollouts(self.node, Series("an experiment", ()), starts, take))
-        return Tally.of(hits)
+        if (asked := (flatten(adapter).tobytes(), starts)) != self._last_asked:
+            self._load(adapter)
+            self._last_asked, self._made = asked, []
+            _whole(make_rollouts(self.node, Series("an experiment", ()), starts, self._made.extend))
+        return Tally.of([shows(e.trajectory) if shows else e.succeeded for e in self._made])
 
     def _load(self, adapter: Adapter) -> None:
         self.node.equip()

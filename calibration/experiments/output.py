@@ -23,7 +23,8 @@ METRICS = {
     "rollouts_to_regain": "Rollouts to regain SR",
     "rollouts_in_all": "Rollouts in all",
 }
-_ALSO = ("collected_share", "clean_released", "carriers_released", "setbacks")
+_RETURNED = ("clean_released", "clean_relabelled", "carriers_released", "carriers_relabelled")
+_ALSO = ("collected_share", *_RETURNED, "setbacks")
 
 
 def summarise(rows: Sequence[Row], by: str) -> list[Row]:

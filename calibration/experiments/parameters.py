@@ -18,6 +18,8 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "no-projection": {**ONCE, "deletion.subspace_rank": 0},
     "no-containment": {**ONCE, "deletion.leakage_target": 1},
     "no-release": {**ONCE, "deletion.release": False},
+    "no-relabelling": {**ONCE, "deletion.relabel": False},
+    "no-sparing": {**ONCE, "deletion.spare_dimensions": False},
 }
 VALUES: dict[Parameter, tuple[str, ...]] = {
     "influence": ("0", "0.5", "0.9"),

@@ -14,6 +14,7 @@ from calibration.experiments.judge import Judge, Shows, Target
 from calibration.experiments.regain import Regain, RolloutMeter
 from calibration.experiments.scenario import Scenario
 from calibration.in_process import InProcessTestbed
+from coordinator.deletion.dry_run import DryRun
 from coordinator.ledger.files import TensorFiles
 from coordinator.method.evidence import Measurement
 from coordinator.protocol.config.testbed import Testbed
@@ -29,6 +30,16 @@ from edge_runtime.unlearning.forget_set import ForgetSet
 Arm = Literal["before", "none", "counterfactual", "retrain", "rewind", "mute"]
 
 
+class Returned(BaseModel):
+    """What became of the quarantine."""
+
+    quarantined: int = 0
+    released: int = 0
+    """As they were."""
+    relabelled: int = 0
+    relabelled_with_habit: int = 0
+
+
 class Outcome(BaseModel):
     version: int
     measurement: Measurement
@@ -38,8 +49,11 @@ class Outcome(BaseModel):
     """Of the retained training data."""
     receipt: Receipt | None = None
     regain: Regain | None = None
-    released: dict[str, tuple[int, int]] = {}
-    """Of the `clean` and of the `carriers`: how many came back, and how many were quarantined."""
+    returned: dict[str, Returned] = {}
+    """Of the `clean` and of the `carriers`."""
+    advice: DryRun | None = None
+    erased: Measurement | None = None
+    """MUTE's adapter before its repair."""
 
 
 class Study:
@@ -167,7 +181,8 @@ class Study:
         folder, scenario = self._folder(method), self.scenario
         shutil.rmtree(folder, ignore_errors=True)
         fleet = self.branch(folder.name)
-        meter = RolloutMeter(fleet)
+        fleet.fleet.sync()
+        meter, advice = RolloutMeter(fleet), fleet.client.dry_run(self.selection, method)
         self.delete(fleet, method)
         fleet.settle()
         # A request that erased again is still judged as long after its close as any other.
@@ -176,7 +191,11 @@ class Study:
         fleet.run_to(closed + scenario.after - scenario.testbed.deletion.watch_rounds)
         fleet.run_to(scenario.rounds + scenario.after)
         regain = meter.regain(self.outcome("before").measurement.sr, self.judge)
-        return self._judged(fleet).model_copy(update={"regain": regain})
+        found: dict[str, object] = {"regain": regain, "advice": advice}
+        if method == "mute" and (erased := fleet.ledger.requests()[0].attempt.erased_version):
+            adapter = fleet.ledger.files.version(erased)
+            found["erased"] = self.judge.measure(adapter, ForgetSet([], []), self.target)
+        return self._judged(fleet).model_copy(update=found)
 
     def _judged(self, fleet: InProcessTestbed) -> Outcome:
         ledger, doomed = fleet.ledger, {entry.id for entry in self.forget_set.members}
@@ -193,23 +212,24 @@ class Study:
             rounds=ledger.count("round"),
             collected_share=sum(e.origin == "collected" for e in data) / max(1, len(data)),
             receipt=fleet.client.receipt(1) if ledger.requests() else None,
-            released=self._released([node.store for node in nodes]),
+            returned=self._returned([node.store for node in nodes]),
         )
 
-    def _released(self, stores: list[Store]) -> dict[str, tuple[int, int]]:
+    def _returned(self, stores: list[Store]) -> dict[str, Returned]:
         if not (carries_it := self._truth):
             return {}
-        found = [
-            (carries_it(store.load(entry)), entry.state == "active")
-            for store in stores
-            for entry in store.entries()
-            if entry.state == "quarantined" or entry.released_by
-        ]
-        groups = {"clean": False, "carriers": True}
-        return {
-            name: (found.count((carries, True)), sum(each == carries for each, _ in found))
-            for name, carries in groups.items()
-        }
+        found = {"clean": Returned(), "carriers": Returned()}
+        for store in stores:
+            entries = {entry.id: entry for entry in store.entries()}
+            for entry in (e for e in entries.values() if e.state == "quarantined" or e.released_by):
+                counts = found["carriers" if carries_it(store.load(entry)) else "clean"]
+                counts.quarantined += 1
+                counts.released += entry.state == "active"
+                copy = entries.get(entry.replaced_by or "")
+                if copy and copy.relabelled and copy.state == "active":
+                    counts.relabelled += 1
+                    counts.relabelled_with_habit += carries_it(store.load(copy))
+        return found
 
 
 def deployed(fleet: InProcessTestbed) -> Adapter:

@@ -90,7 +90,7 @@ def _on_frames(evidence: Evidence, limits: Deletion) -> Iterator[str]:
             f"On the deleted recordings' own frames, the policy still acts like them: its "
             f"resemblance is {after.value:.2f}, over {limit:.2f}."
         )
-    elif relearned and relearned.low > limit:
+    elif relearned and relearned.value > limit and relearned.low > 0:
         yield (
             f"The relearning probe shows that data still in use teaches the behaviour again: "
             f"its resemblance is {relearned.value:.2f}, over {limit:.2f}."

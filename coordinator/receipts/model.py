@@ -72,6 +72,7 @@ class NodeReceipt(Record):
     erased: int
     quarantined: int
     released: int
+    relabelled: int = 0
     recollected: int
     owed: int
     joules: float | None

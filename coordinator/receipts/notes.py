@@ -68,6 +68,11 @@ def _result(request: Request, requests: Sequence[Request]) -> Iterator[str]:
         return
     if request.outcome.releases_undone:
         yield "What it had released is in quarantine again, since that may carry the behaviour."
+    elif copies := sum(done.effort.relabelled for done in request.reach.compliance.values()):
+        yield (
+            f"The behaviour was found in only some of the action's dimensions. {copies} rollouts "
+            "were copied with new actions in those, and with their own images and other actions."
+        )
     yield from _sight(request)
     if (bli := request.evidence.before.bli) is None:
         yield "BLI was not measured: no comparable trajectories had been held out."

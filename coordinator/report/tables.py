@@ -11,7 +11,7 @@ from coordinator.receipts.model import Interval, Receipt
 
 Table = tuple[list[str], list[list[Any]]]
 """Its columns, and its rows."""
-COUNTS = "erased", "quarantined", "released", "recollected", "owed", "confirmed"
+COUNTS = "erased", "quarantined", "released", "relabelled", "recollected", "owed", "confirmed"
 _STATES = "active", "quarantined", "sealed"
 _FINDINGS = {
     "data": {

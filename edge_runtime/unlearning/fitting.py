@@ -85,7 +85,8 @@ def fit_witness(node: Node, forget: ForgetSet, scratch: Adapter) -> Paced[Fitted
     )
     narrow = {name: each.astype(np.float16) for name, each in adapter.items()}
     tensors = narrow | {panel.SCALE: np.array(scale, np.float32)}
-    if sighting.sees and node.testbed.deletion.spare_dimensions:
+    stays = not {*sighting.tasks}.isdisjoint(node.retained_tasks())
+    if sighting.sees and stays and node.testbed.deletion.spare_dimensions:
         scaled = Witness(node.policy, scratch, adapter, scale, np.zeros(1, bool)).scaled
         alike = yield from spared(node, scratch, adapter, probes, window, scaled)
         tensors |= {panel.SPARED: alike.astype(np.float32)} if alike.any() else {}
