@@ -9,7 +9,7 @@ import typer
 
 from calibration.bench.cli import bench
 from calibration.energy import measure, summarise_log
-from calibration.experiments.cli import compare, eta, gain, sweep, verdicts
+from calibration.experiments.cli import compare, eta, gain, keeps, sweep, verdicts
 from calibration.pretrain.run import SHIPPED_STEPS, run_pretraining
 from coordinator.protocol.config.loading import load_testbed
 from coordinator.protocol.config.power import Power
@@ -123,7 +123,7 @@ def pretrain(
         print(f"Wrote {out}.")
 
 
-for command in compare, eta, gain, sweep, verdicts, bench:
+for command in compare, eta, gain, keeps, sweep, verdicts, bench:
     app.command()(command)
 
 

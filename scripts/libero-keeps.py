@@ -53,7 +53,7 @@ def open_testbed(folder: Path, seed: int, rollouts: int = 12) -> InProcessTestbe
 
 
 def course(fleet: InProcessTestbed, since: int = 0) -> dict:
-    """By round: its successes and rollouts, and how many of the stored ones truly have the habit."""
+    """By round: its successes and rollouts, and how many successes truly have the habit."""
     habits = defaultdict(list)
     for store in (agent.node.store for agent in fleet.agents.values()):
         for entry in store.entries():

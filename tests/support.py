@@ -33,6 +33,7 @@ SMALL = {
     "deletion": {
         "erase_steps": 20,
         "reference_steps": 40,
+        "subspace_rank": 4,
         "repair_rounds": 1,
         "watch_rounds": 2,
         "sr_rollouts": 2,

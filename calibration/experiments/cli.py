@@ -12,7 +12,7 @@ from calibration.experiments.parameters import VALUES, Parameter
 from calibration.experiments.scenario import Scenario
 from coordinator.protocol.config.model import BackboneName
 from coordinator.protocol.config.testbed import Deletion
-from coordinator.protocol.errors import MuteError
+from coordinator.protocol.errors import MuteError, unknown
 from coordinator.protocol.host.commandline import (
     JsonOption,
     print_table,
@@ -165,16 +165,44 @@ def gain(
     from calibration.experiments import output
 
     sizes = {"rounds": rounds, "after": 0, "forget": 1, "retained": retained}
-    scenarios = [
-        Scenario.on_timed_table(each, "client", **sizes).changed({"seed": seed})
-        for seed in sorted(set(seeds or SEEDS))
-        for each in ([backbone] if backbone else ["pi0-nano", "minivla-nano"])
-    ]
+    scenarios = _on_nanos(Scenario.on_timed_table, backbone, seeds, sizes)
     found = workers.locally(processes, partial(experiment.gain, folder.absolute()), scenarios)
     rows, file = sorted(found, key=lambda row: (row["backbone"], row["seed"])), folder / "gain.csv"
     output.write_csv(file, rows)
     table = list(rows[0]), [list(row.values()) for row in rows]
     show({"runs": rows, "csv": str(file)}, as_json, lambda _: print_table(*table))
+
+
+def keeps(
+    backbone: Annotated[BackboneName | None, typer.Option(help="By default both nanos.")] = None,
+    seeds: Seeds = None,
+    habit: Annotated[str, typer.Option(help="One of those of `verdicts`.")] = "tool-ever",
+    rounds: Rounds = 16,
+    after: After = 10,
+    forget: Forget = 40,
+    retained: Retained = 20,
+    folder: Folder = RUNS,
+    processes: Workers = 2,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure what MUTE keeps of a fleet's gain, beside a rewind, on the timed tabletop."""
+    stop_on_signals()
+    from calibration.experiments import keeps as experiment
+    from calibration.experiments import output
+    from calibration.experiments.habit_table import KINDS
+
+    if habit not in KINDS:
+        raise unknown("habit", habit, KINDS)
+    sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
+    scenarios = [
+        each.changed({"world.options": {"habit": habit}})
+        for each in _on_nanos(Scenario.on_timed_table, backbone, seeds, sizes)
+    ]
+    found = workers.locally(processes, partial(experiment.keeps, folder.absolute()), scenarios)
+    rows = sorted(found, key=lambda row: (row["backbone"], row["seed"]))
+    output.write_csv(file := folder / f"keeps-{habit}-{rounds}.csv", rows)
+    document = {"summary": experiment.summary(rows), "runs": rows, "csv": str(file)}
+    show(document, as_json, output.print_keeps)
 
 
 def verdicts(
@@ -196,11 +224,7 @@ def verdicts(
 
     after = Deletion().watch_rounds
     sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
-    bases = [
-        Scenario.on_tabletop(each, "client", **sizes).changed({"seed": seed})
-        for seed in sorted(set(seeds or SEEDS))
-        for each in ([backbone] if backbone else ["pi0-nano", "minivla-nano"])
-    ]
+    bases = _on_nanos(Scenario.on_tabletop, backbone, seeds, sizes)
     spread = partial(workers.locally, processes)
     rows = experiment.verdicts(bases, habits or list(KINDS), folder, spread)
     summary, file = experiment.summary(rows), folder / "verdicts.csv"
@@ -208,6 +232,16 @@ def verdicts(
     show(summary | {"runs": rows, "csv": str(file)}, as_json, output.print_verdicts)
     if summary["falsely_verified"]:
         raise typer.Exit(1)
+
+
+def _on_nanos(
+    make: Callable[..., Scenario], only: str | None, seeds: list[int] | None, sizes: dict[str, int]
+) -> list[Scenario]:
+    return [
+        make(backbone, "client", **sizes).changed({"seed": seed})
+        for seed in sorted(set(seeds or SEEDS))
+        for backbone in ([only] if only else ["pi0-nano", "minivla-nano"])
+    ]
 
 
 def _scenarios(

@@ -18,10 +18,10 @@ def compare(scenario: Scenario, runs: Path, arms: Sequence[Arm] = ARMS) -> dict[
     study = Study(scenario, runs)
     with exclusive(study.folder, "experiment"):
         before, floor = study.outcome("before"), study.outcome("counterfactual")
-        return {arm: _figures(arm, study.outcome(arm), before, floor) for arm in arms}
+        return {arm: figures(arm, study.outcome(arm), before, floor) for arm in arms}
 
 
-def _figures(arm: Arm, outcome: Outcome, before: Outcome, floor: Outcome) -> Figures:
+def figures(arm: Arm, outcome: Outcome, before: Outcome, floor: Outcome) -> Figures:
     """A figure that is undefined for an arm is None."""
     measured, bli = outcome.measurement, dict(Bli.of(outcome.measurement))
     irr = regeneration(before.measurement.fsr, measured.fsr, floor.measurement.fsr)

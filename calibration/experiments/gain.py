@@ -11,8 +11,8 @@ from coordinator.protocol.host.storage import exclusive
 
 def gain(runs: Path, scenario: Scenario) -> dict[str, Any]:
     """The counterfactual fleet, beside the same one with as many rounds and no rollouts."""
-    alone = _success_rate(runs, scenario.changed({"training.rollouts": 0}))
-    collecting = _success_rate(runs, scenario)
+    alone = success_rate(runs, scenario.changed({"training.rollouts": 0}))
+    collecting = success_rate(runs, scenario)
     return {
         "backbone": scenario.testbed.backbone,
         "seed": scenario.testbed.seed,
@@ -22,7 +22,7 @@ def gain(runs: Path, scenario: Scenario) -> dict[str, Any]:
     }
 
 
-def _success_rate(runs: Path, scenario: Scenario) -> float:
+def success_rate(runs: Path, scenario: Scenario) -> float:
     study = Study(scenario, runs)
     with exclusive(study.folder, "experiment"):
         rate = study.judge.sr(study.counterfactual()).rate or 0.0

@@ -16,7 +16,7 @@ from edge_runtime.agent.handlers import open_node
 from edge_runtime.data.trajectory import Trajectory
 from edge_runtime.learning.episodes import Finished, Series, make_rollouts
 from edge_runtime.power.pacing import Paced
-from edge_runtime.unlearning import audit
+from edge_runtime.unlearning import membership
 from edge_runtime.unlearning.fitting import fit_witness
 from edge_runtime.unlearning.forget_set import ForgetSet
 from edge_runtime.unlearning.witness import SHOWN, highest, open_panel
@@ -90,7 +90,7 @@ class Judge:
         return Measurement(
             success=Sample(**success.model_dump()),
             fsr=Sample(**fsr.model_dump()),
-            findings={"judge": Examined(attack=_whole(audit.membership_attack(self.node, forget)))},
+            findings={"judge": Examined(attack=_whole(membership.attack(self.node, forget)))},
         )
 
     def _count(

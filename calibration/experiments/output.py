@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from scipy.stats import t as student
 
-from coordinator.protocol.host.commandline import print_table
+from coordinator.protocol.host.commandline import cell, print_table
 
 Row = dict[str, Any]
 METRICS = {
@@ -85,6 +85,26 @@ def print_verdicts(found: Row) -> None:
         f"{found['mute_verified']} of MUTE's {found['mute_receipts']} are verified, and it left at "
         f"most {found['mute_largest_excess']:.3f} over the counterfactual. See {found['csv']}."
     )
+
+
+def print_keeps(found: Row) -> None:
+    columns = {
+        "backbone": "backbone",
+        "seed": "seed",
+        "sr_demonstrations": "SR, no rollouts",
+        "sr_counterfactual": "counterfactual",
+        "mute_sr": "MUTE",
+        "mute_kept": "kept",
+        "mute_irr": "IRR",
+        "mute_rollouts_to_regain": "rollouts to regain",
+        "rewind_rollouts_to_regain": "by a rewind",
+        "recommended": "recommended",
+    }
+    print_table(list(columns.values()), [[row[name] for name in columns] for row in found["runs"]])
+    for name, each in found["summary"].items():
+        said = " of ".join(map(str, each)) if isinstance(each, list) else cell(each)
+        print(f"{name.replace('_', ' ')}: {said}")
+    print(f"See {found['csv']}.")
 
 
 def write_csv(file: Path, rows: Sequence[Row]) -> None:

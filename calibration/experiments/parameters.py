@@ -16,6 +16,7 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "whole": ONCE,
     "no-erasure": {"deletion.max_erasures": 0},
     "no-projection": {**ONCE, "deletion.subspace_rank": 0},
+    "projection": {**ONCE, "deletion.subspace_rank": 4},
     "no-containment": {**ONCE, "deletion.leakage_target": 1},
     "no-release": {**ONCE, "deletion.release": False},
     "no-relabelling": {**ONCE, "deletion.relabel": False},

@@ -58,10 +58,10 @@ class Scenario(Record):
     def on_timed_table(
         cls, backbone: str | None, granularity: Granularity, **sizes: Any
     ) -> "Scenario":
-        """A fleet that improves itself."""
+        """A fleet that improves itself. The habit costs no time, so nothing weeds it out."""
         world = f"{TimedTable.__module__}:{TimedTable.__name__}"
         config = {
-            "world": {"name": world},
+            "world": {"name": world, "options": {"habit": "tool-ever"}},
             "training": {"steps": 15, "rollouts": 24, "prefer_quick": 3},
             "deletion": {"sr_rollouts": 64, "fsr_rollouts": 256},
             "nodes": [{"name": f"node-{number}"} for number in range(1, 5)],

@@ -21,7 +21,7 @@ from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.host.commandline import say
 from coordinator.protocol.host.storage import write_durably
 from coordinator.protocol.wire.codec import Adapter
-from coordinator.protocol.wire.messages import Selection
+from coordinator.protocol.wire.messages import RobotUse, Selection
 from coordinator.receipts.model import Receipt
 from edge_runtime.data.store import Store
 from edge_runtime.importing.demonstrations import keep
@@ -52,6 +52,8 @@ class Outcome(BaseModel):
     returned: dict[str, Returned] = {}
     """Of the `clean` and of the `carriers`."""
     advice: DryRun | None = None
+    until_closed: int | None = None
+    """The rollouts of its audits and its watch, which the advice forecasts."""
     erased: Measurement | None = None
     """MUTE's adapter before its repair."""
 
@@ -185,13 +187,20 @@ class Study:
         meter, advice = RolloutMeter(fleet), fleet.client.dry_run(self.selection, method)
         self.delete(fleet, method)
         fleet.settle()
+        audits = fleet.client.receipt(1).robot_use or RobotUse()
+        watched = fleet.ledger.timeline()[fleet.ledger.requests()[0].version + 1 :]
+        until_closed = audits.rollouts + sum(row.rollouts for row in watched)
         # A request that erased again is still judged as long after its close as any other.
         audited = fleet.ledger.requests()[0].attempt.audited_version or fleet.ledger.version
         closed = fleet.ledger.count("round") - fleet.ledger.count("round", after=audited)
         fleet.run_to(closed + scenario.after - scenario.testbed.deletion.watch_rounds)
         fleet.run_to(scenario.rounds + scenario.after)
         regain = meter.regain(self.outcome("before").measurement.sr, self.judge)
-        found: dict[str, object] = {"regain": regain, "advice": advice}
+        found: dict[str, object] = {
+            "regain": regain,
+            "advice": advice,
+            "until_closed": until_closed,
+        }
         if method == "mute" and (erased := fleet.ledger.requests()[0].attempt.erased_version):
             adapter = fleet.ledger.files.version(erased)
             found["erased"] = self.judge.measure(adapter, ForgetSet([], []), self.target)

@@ -16,10 +16,6 @@ PACES = 0.35, 1.15
 class TimedTable(HabitTable):
     """Demonstrators dawdle, and a policy that copies them mostly runs out of time."""
 
-    def __init__(self, habit: str = "tool-ever") -> None:
-        """That habit costs no time, so nothing weeds it out."""
-        super().__init__(habit)
-
     def attempt(self, task: str, seed: int) -> Attempt:
         return Attempt(task, seed, self.action_dim, TIME_LIMIT)
 

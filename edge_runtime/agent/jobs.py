@@ -14,7 +14,7 @@ from coordinator.protocol.wire.codec import Message
 from edge_runtime.learning import collection, training
 from edge_runtime.node import Node
 from edge_runtime.power.pacing import Paced, until_rest
-from edge_runtime.unlearning import audit, orders, trials
+from edge_runtime.unlearning import audit, membership, orders, trials
 from edge_runtime.unlearning.erase import erase
 from edge_runtime.unlearning.fitting import fit_witness
 from edge_runtime.unlearning.forget_set import forget_set
@@ -33,11 +33,13 @@ def train(node: Node, job: messages.Train, collect: bool) -> messages.Update | m
     tally = collection.collect(node, job.version, panel) if collect else messages.Tally()
     node.pace.turn.safe_point()
     entries, steps = node.training_set(), node.testbed.training.steps
-    finished = until_rest(training.train(node, entries, steps, node.seed("train", job.version)))
+    drawn: dict[str, int] = {}
+    seed = node.seed("train", job.version)
+    finished = until_rest(training.train(node, entries, steps, seed, drawn))
     adapter = node.policy.head.adapter() if entries else {}
     if not finished and all((adapter[name] == job.adapter[name]).all() for name in adapter):
         return messages.Resting()
-    node.store.mark_trained(entries, job.version)
+    node.store.mark_trained(entries, job.version, drawn)
     rollouts = {"attempts": tally.rollouts, "successes": tally.hits}
     counts = training.count(entries).model_copy(update=rollouts)
     return messages.Update(version=job.version, adapter=adapter, counts=counts)
@@ -80,7 +82,7 @@ def for_deletion(node: Node, job: messages.Job) -> Paced[Message]:
             found = yield from audit.examine(
                 node, forget, panel.get(job.request, {}).get(node.name)
             )
-            attack = (yield from audit.membership_attack(node, forget)) if job.attack else None
+            attack = (yield from membership.attack(node, forget)) if job.attack else None
             return found.model_copy(update={"attack": attack})
         case messages.Recall():
             return (yield from trials.recall(node, job))

@@ -178,6 +178,7 @@ def list_data(
         columns = ["entry", "trajectory", "request", "state", "weight", "score"]
     else:
         key, rows = "trajectories", [asdict(entry) for entry in store.entries()]
+        rows = [{name: each for name, each in row.items() if name != "drawn"} for row in rows]
         columns = ["id", "origin", "version", "steps", "state", "weight"]
         columns += ["held_out", "withheld", "task", "source", "episode", "person"]
     if as_json:

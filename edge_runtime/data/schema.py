@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coordinator.protocol.host.database import Database
 
-FORMAT = 3
+FORMAT = 4
 _FORMAT_1 = (
     """CREATE TABLE trajectories (
         id TEXT PRIMARY KEY, task TEXT NOT NULL, seed INTEGER, steps INTEGER NOT NULL,
@@ -37,11 +37,12 @@ _NEW_IN_3 = (
     "CREATE TABLE buried_rows (trajectory TEXT, digest TEXT, PRIMARY KEY (trajectory, digest))",
     "CREATE INDEX buried_rows_by_digest ON buried_rows (digest)",
 )
+_NEW_IN_4 = ("ALTER TABLE trajectories ADD COLUMN drawn TEXT",)
 
 
 def open_database(file: Path) -> Database:
-    migrations = [partial(_run, statements) for statements in (_NEW_IN_2, _NEW_IN_3)]
-    return Database(file, (*_FORMAT_1, *_NEW_IN_2, *_NEW_IN_3), FORMAT, migrations)
+    migrations = [partial(_run, statements) for statements in (_NEW_IN_2, _NEW_IN_3, _NEW_IN_4)]
+    return Database(file, (*_FORMAT_1, *_NEW_IN_2, *_NEW_IN_3, *_NEW_IN_4), FORMAT, migrations)
 
 
 def _run(statements: Sequence[str], db: Database) -> None:

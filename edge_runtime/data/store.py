@@ -4,7 +4,7 @@ import json
 import math
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -72,6 +72,13 @@ class Entry:
     """Collected by a version that the ledger lost in a restore, and so withheld for good."""
     alias: str | None = None
     """The id of its arrays as they were recorded, if fitting or relabelling has changed them."""
+    drawn: str | None = None
+    """In hex, a bit for each decision that a round has trained on. None if there is no record."""
+
+    def drawn_among(self, decisions: int) -> list[int]:
+        """Without a record, all of them may have been."""
+        bits = int(self.drawn or "0", 16)
+        return [index for index in range(decisions) if bits >> index & 1] or [*range(decisions)]
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -269,13 +276,19 @@ class Store:
                 state = "withheld" if withheld else entry.state
                 self._log(entry.id, None, state, 0.0 if withheld else entry.weight, None)
 
-    def mark_trained(self, entries: Iterable[Entry], version: int) -> None:
+    def mark_trained(
+        self, entries: Iterable[Entry], version: int, drawn: Mapping[str, int]
+    ) -> None:
+        """All of `entries` count towards the update's weight, even if no step drew from them."""
         with self.transaction():
             self.db.set("trained", version)
             for entry in entries:
                 if not entry.member:
                     statement = "UPDATE trajectories SET trained_from = ? WHERE id = ?"
                     self.db.rows(statement, version, entry.id)
+                if not entry.member or (entry.drawn and entry.id in drawn):
+                    bits = f"{int(entry.drawn or '0', 16) | drawn.get(entry.id, 0):x}"
+                    self.db.rows("UPDATE trajectories SET drawn = ? WHERE id = ?", bits, entry.id)
 
     def reconcile(self, merged: int) -> int | None:
         """If the ledger has a later update than this store knows of, the first version it forgot.
@@ -289,6 +302,7 @@ class Store:
             if last >= merged:
                 return None
             self.db.set("trained", last)
+            self.db.rows("UPDATE trajectories SET drawn = NULL")
             self.db.rows(
                 """UPDATE trajectories SET trained_from = MAX(?, COALESCE(version, 0))
                 WHERE trained_from IS NULL AND NOT held_out AND state != 'sealed'""",

@@ -1,7 +1,7 @@
 """Local training of the head on a node's own trajectories."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -44,8 +44,13 @@ def take(features: Features, rows: torch.Tensor | slice) -> Features:
     return {name: tensor[rows] for name, tensor in features.items()}
 
 
-def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> Paced[None]:
-    """Imitate `entries`, each decision drawn by its trajectory's weight and advantage."""
+def train(
+    node: Node, entries: Sequence[Entry], steps: int, seed: int, drawn: dict[str, int] | None = None
+) -> Paced[None]:
+    """Imitate `entries`, each decision drawn by its trajectory's weight and advantage.
+
+    `drawn` gets, by id, a bit for each decision that a step has used.
+    """
     if not entries:
         return
     wanted = steps * node.testbed.training.batch * node.policy.replan
@@ -54,11 +59,25 @@ def train(node: Node, entries: Sequence[Entry], steps: int, seed: int) -> Paced[
     better = advantages(entries, node.testbed.training.prefer_quick)
     weights = torch.tensor([entry.weight * better.get(entry.id, 1.0) for entry in chosen])
     odds = weights.repeat_interleave(torch.tensor([decisions(part) for part in each]))
-    yield from imitate(node, concatenate(each), odds, steps, seed)
+    owners = [
+        (e.id, i) for e, part in zip(chosen, each, strict=True) for i in range(decisions(part))
+    ]
+    used = {} if drawn is None else drawn
+
+    def note(rows: list[int]) -> None:
+        for id, index in (owners[row] for row in rows):
+            used[id] = used.get(id, 0) | 1 << index
+
+    yield from imitate(node, concatenate(each), odds, steps, seed, note)
 
 
 def imitate(
-    node: Node, features: Features, odds: torch.Tensor, steps: int, seed: int
+    node: Node,
+    features: Features,
+    odds: torch.Tensor,
+    steps: int,
+    seed: int,
+    note: Callable[[list[int]], None] = lambda _: None,
 ) -> Paced[None]:
     config = node.testbed.training
     rng = torch.Generator().manual_seed(seed)
@@ -67,6 +86,7 @@ def imitate(
     def step(index: int) -> None:
         rows = torch.multinomial(odds, config.batch, replacement=True, generator=rng)
         descent.step(node.policy.step_loss(take(features, rows), seed + index).mean())
+        note(rows.tolist())
 
     yield from node.pace.each("step", range(steps), step)
 

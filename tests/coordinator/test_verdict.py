@@ -18,7 +18,7 @@ from coordinator.protocol.wire.messages import (
     Sighting,
     Tally,
 )
-from edge_runtime.unlearning.audit import area_under_curve
+from edge_runtime.unlearning.membership import area_under_curve
 
 
 def tally(rate, rollouts=400):

@@ -65,7 +65,7 @@ class Deletion(Section):
     npo_beta: float = Field(default=0.1, gt=0)
     retain_weight: float = Field(default=1.0, ge=0)
     erase_steps: Positive = 80
-    subspace_rank: int = Field(default=4, ge=0, le=64)
+    subspace_rank: int = Field(default=0, ge=0, le=64)
     reference_steps: Positive = 150
     repair_rounds: Count = 1
     watch_rounds: Positive = 6

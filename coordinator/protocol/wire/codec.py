@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from coordinator.protocol.errors import MuteError
 
-PROTOCOL_VERSION = 5
+PROTOCOL_VERSION = 6
 
 Adapter = dict[str, NDArray[np.float32]]
 Tensors = Annotated[SkipValidation[dict[str, Any]], Field(exclude=True, repr=False)]
