@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -22,6 +22,9 @@ from coordinator.protocol.host.commandline import (
 )
 from coordinator.protocol.targets import Granularity
 from edge_runtime.importing.paths import find_inputs
+
+if TYPE_CHECKING:
+    from calibration.experiments.study import Arm
 
 Backbone = Annotated[BackboneName | None, typer.Option(help="By default the config's.")]
 Deleting = Annotated[Granularity, typer.Option(help="What is deleted.")]
@@ -211,6 +214,7 @@ def verdicts(
     seeds: Seeds = None,
     rounds: Rounds = 10,
     forget: Forget = 200,
+    retraining: Annotated[bool, typer.Option(help="Beside MUTE.")] = True,
     retained: Retained = _RETAINED,
     folder: Folder = RUNS,
     processes: Workers = 2,
@@ -226,7 +230,8 @@ def verdicts(
     sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
     bases = _on_nanos(Scenario.on_tabletop, backbone, seeds, sizes)
     spread = partial(workers.locally, processes)
-    rows = experiment.verdicts(bases, habits or list(KINDS), folder, spread)
+    methods: tuple[Arm, ...] = ("mute", "retrain") if retraining else ("mute",)
+    rows = experiment.verdicts(bases, habits or list(KINDS), folder, spread, methods)
     summary, file = experiment.summary(rows), folder / "verdicts.csv"
     output.write_csv(file, rows)
     show(summary | {"runs": rows, "csv": str(file)}, as_json, output.print_verdicts)

@@ -127,7 +127,7 @@ KINDS = {
     "tremor": Kind(_tremor, _trembles, (0,)),
     "pause": Kind(_pause, _pauses),
     "hook": Kind(_hook, _hooks),
-    "tool-ever": Kind(_tool, lambda each: bool(each.actions[:, _TOOL].max() > -0.4), (-0.8,)),
+    "tool-ever": Kind(_tool, lambda each: bool(each.actions[:, _TOOL].max() > 0), (-0.8,)),
     "tool-and-pause": Kind(_tool_and_pause, _pauses, (-0.8,)),
 }
 

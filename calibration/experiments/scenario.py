@@ -19,6 +19,8 @@ from edge_runtime.worlds import tabletop
 
 PADS = tuple(tabletop.PADS)
 _JUDGED_BY = ("sr_rollouts", "fsr_rollouts")
+_REWOUND_BY = ("deadline", "repair_rounds", "watch_rounds", "max_sr_drop")
+"""With those, all the keys that a rewind heeds."""
 
 
 class Scenario(Record):
@@ -109,9 +111,9 @@ class Scenario(Record):
         parts = self.testbed.backbone, self.granularity, self.testbed.seed, _digest(document)
         return "-".join(map(str, parts))
 
-    @property
-    def treatment(self) -> str:
-        return _digest(self.testbed.deletion.model_dump(mode="json"))
+    def treatment(self, rewind: bool = False) -> str:
+        keys = {*_REWOUND_BY} if rewind else None
+        return _digest(self.testbed.deletion.model_dump(mode="json", include=keys))
 
 
 def _digest(document: object) -> str:

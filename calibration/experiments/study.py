@@ -148,8 +148,9 @@ class Study:
         return partition.deal(self.scenario, self.judge.node.world)
 
     def _folder(self, arm: Arm) -> Path:
-        shared = arm in ("before", "none", "counterfactual")
-        return self.folder / (arm if shared else f"{arm}-{self.scenario.treatment}")
+        if arm in ("before", "none", "counterfactual"):
+            return self.folder / arm
+        return self.folder / f"{arm}-{self.scenario.treatment(arm == 'rewind')}"
 
     def _testbed(self, folder: Path) -> Testbed:
         return self.scenario.testbed.model_copy(update={"state_dir": folder, "journal": folder})

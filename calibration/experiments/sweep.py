@@ -38,7 +38,7 @@ def sweep(
 
     def file(scenario: Scenario) -> Path:
         """Results are kept here too, since Ray's workers may be on other machines."""
-        return runs / "results" / f"{scenario.name}-{scenario.treatment}-{len(arms)}.json"
+        return runs / "results" / f"{scenario.name}-{scenario.treatment()}-{len(arms)}.json"
 
     sharing: dict[str, list[Scenario]] = defaultdict(list)
     for scenario in points.values():

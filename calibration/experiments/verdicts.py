@@ -16,11 +16,14 @@ from coordinator.protocol.host.storage import exclusive
 Row = dict[str, Any]
 MAX_EXCESS = 0.1
 """A `verified` is false if the habit is in this much more of the rollouts than without the data."""
-_METHODS: tuple[Arm, ...] = ("mute", "retrain")
 
 
 def verdicts(
-    bases: Sequence[Scenario], habits: Sequence[str], runs: Path, spread: Spread
+    bases: Sequence[Scenario],
+    habits: Sequence[str],
+    runs: Path,
+    spread: Spread,
+    methods: Sequence[Arm] = ("mute", "retrain"),
 ) -> list[Row]:
     """A row for each scenario, habit and method."""
     sharing: dict[str, list[str]] = defaultdict(list)
@@ -29,7 +32,7 @@ def verdicts(
             raise unknown("habit", habit, KINDS)
         sharing[_first_alike(habit)].append(habit)
     jobs = [(base, each) for each in sharing.values() for base in bases]
-    rows = [row for done in spread(partial(_rows, runs.absolute()), jobs) for row in done]
+    rows = [row for done in spread(partial(_rows, runs.absolute(), methods), jobs) for row in done]
     return sorted(rows, key=lambda r: (habits.index(r["habit"]), r["backbone"], r["seed"]))
 
 
@@ -55,7 +58,7 @@ def _first_alike(habit: str) -> str:
     return next(name for name, kind in KINDS.items() if kind.rest == KINDS[habit].rest)
 
 
-def _rows(runs: Path, job: tuple[Scenario, list[str]]) -> list[Row]:
+def _rows(runs: Path, methods: Sequence[Arm], job: tuple[Scenario, list[str]]) -> list[Row]:
     base, habits = job
     plain = Study(with_habit(base, _first_alike(habits[0])), runs)
     with exclusive(plain.folder, "experiment"):
@@ -64,7 +67,7 @@ def _rows(runs: Path, job: tuple[Scenario, list[str]]) -> list[Row]:
         for habit in habits:
             study = Study(with_habit(base, habit), runs)
             floor = study.judge.fsr(plain.counterfactual(), study.target).rate or 0.0
-            rows += [{"habit": habit} | _row(study, method, floor) for method in _METHODS]
+            rows += [{"habit": habit} | _row(study, method, floor) for method in methods]
     return rows
 
 

@@ -22,7 +22,8 @@ from models.policy import Features
 CLEAN = SHOWN / 2
 """The scaled score below which a trajectory is released. Half a habit would teach it again."""
 SPOTLESS = 0.05
-"""The same for one that can be relabelled instead, which costs no robot's time."""
+"""The same for one that can be relabelled instead, and for its copy. No robot pays for that."""
+_TRIES = 3
 
 Scores = dict[int, float]
 """By request."""
@@ -92,17 +93,19 @@ class _Case:
         return reduce(np.logical_and, each, np.full(1, bool(each and traced and self._job.adapter)))
 
     def relabel(self, entry: Entry) -> None:
-        """With the erased policy's actions. The copy is kept only if it is clean."""
+        """With the erased policy's actions, which may now and then still show the habit."""
         node, policy = self._node, self._node.policy
         carrier, instruction = node.store.load(entry), node.world.tasks[entry.task]
         seen = carrier.decisions(policy.horizon, policy.replan)[0]
-        with policy.head.trying(self._job.adapter):
-            chunks = frames.planned(policy, seen, instruction, node.seed("relabel", entry.id))
         decision, place = np.divmod(np.arange(entry.steps), carrier.between(policy.replan))
-        own = chunks[decision, place.clip(max=policy.horizon - 1)]
-        copy = replace(carrier, actions=np.where(self.spared(entry), carrier.actions, own))
-        if self.clears(entry, self.scores(entry, node.features.encode(copy)), CLEAN):
-            node.store.add_relabelled(entry, copy, self._copies_version)
+        for seed in (node.seed("relabel", entry.id, turn) for turn in range(_TRIES)):
+            with policy.head.trying(self._job.adapter):
+                chunks = frames.planned(policy, seen, instruction, seed)
+            own = chunks[decision, place.clip(max=policy.horizon - 1)]
+            copy = replace(carrier, actions=np.where(self.spared(entry), carrier.actions, own))
+            if self.clears(entry, self.scores(entry, node.features.encode(copy)), SPOTLESS):
+                node.store.add_relabelled(entry, copy, self._copies_version)
+                return
 
     def _judges(self, entry: Entry) -> list[Order]:
         shaping = (each for each in self._orders if influence(entry.version, each.gamma, 1.0))
