@@ -11,7 +11,7 @@ GL_PACKAGES := libosmesa6 libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 ARM_TREE ?= runs/arm
 APART := alone or arm or board_fit or full_size or provisioning or real_weights or soak
 
-.PHONY: install demo quick test lint schema libero libero-demo figures footprint experiments libero-figures libero-learning full-size provisioning so101 soak python-packages test-tools
+.PHONY: install demo quick test lint schema libero libero-demo figures footprint experiments libero-figures libero-keeps libero-learning full-size provisioning so101 soak python-packages test-tools
 .PHONY: arm board-fit gpu-check real-weights
 
 install: .venv/installed
@@ -39,7 +39,7 @@ python-packages:
 	$(PYTHON) -c "import ensurepip" 2>/dev/null || scripts/system-packages.sh python3-venv
 
 demo: python-packages install
-	$(BIN)/mute demo $(ARGS)
+	$(BIN)/mute demo --preset timed $(ARGS)
 
 libero: python-packages .venv/libero-installed
 	scripts/system-packages.sh $(GL_PACKAGES)
@@ -88,6 +88,9 @@ experiments: install
 
 libero-figures: libero
 	$(BIN)/python scripts/libero-figures.py runs/libero-figures $(SEEDS)
+
+libero-keeps: libero
+	$(BIN)/python scripts/libero-keeps.py runs/libero-keeps $(SEEDS)
 
 libero-learning: libero
 	$(BIN)/python scripts/libero-learning.py runs/libero-learning

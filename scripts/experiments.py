@@ -1,6 +1,6 @@
 """The tables in docs/results.md, as Markdown. It resumes.
 
-scripts/experiments.py DIR [table|sweeps|ablation|eta|gain|verdicts|endurance]...
+scripts/experiments.py DIR [table|sweeps|ablation|eta|gain|keeps|picture|verdicts|endurance]...
 """
 
 import json
@@ -10,13 +10,18 @@ from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
 
+from calibration.experiments import course
 from calibration.experiments.endurance import endure
 from calibration.experiments.output import text
 from calibration.experiments.scenario import Scenario
 from calibration.experiments.workers import locally
+from coordinator.protocol.host.commandline import cell
 
 SEEDS = range(101, 111)
 """Tuning uses seeds below 100."""
+SIZES = {"rounds": 16, "after": 10, "forget": 40, "retained": 20}
+TIMED = ("--timed", *(f"--{name}={size}" for name, size in SIZES.items()))
+"""The scenario of `keeps`, whose histories the sweeps then share."""
 COUNTS = ("uplink_adapters", "rollouts_to_regain", "rollouts_in_all", "setbacks")
 FIGURES = ("sr", "sr_straight_after", "fsr", "irr", "bli", *COUNTS, "verified")
 
@@ -51,16 +56,16 @@ def table(runs: Path) -> None:
 
 
 def sweeps(runs: Path) -> None:
-    found = calibrate(runs, "sweep", "influence")
+    found = calibrate(runs, "sweep", "influence", *TIMED)
     lines(found, "influence", ("collected_share",), ("before",))
     lines(found, "influence", FIGURES, ("retrain", "rewind", "mute"))
     for parameter in "threshold", "budget", "eta", "alpha":
-        lines(calibrate(runs, "sweep", parameter), parameter, FIGURES, ("rewind", "mute"))
+        lines(calibrate(runs, "sweep", parameter, *TIMED), parameter, FIGURES, ("rewind", "mute"))
 
 
 def ablation(runs: Path) -> None:
     names = (*FIGURES, "clean_released", "carriers_released")
-    lines(calibrate(runs, "sweep", "ablation"), "ablation", names, ("rewind", "mute"))
+    lines(calibrate(runs, "sweep", "ablation", *TIMED), "ablation", names, ("rewind", "mute"))
 
 
 def eta(runs: Path) -> None:
@@ -71,6 +76,23 @@ def eta(runs: Path) -> None:
 def gain(runs: Path) -> None:
     for row in calibrate(runs, "gain")["runs"]:
         line(*(f"{each:.2f}" if isinstance(each, float) else each for each in row.values()))
+
+
+def keeps(runs: Path) -> None:
+    names = "backbone", "seed", "rounds", "sr_demonstrations", "sr_counterfactual", "mute_sr"
+    names += "mute_kept", "mute_irr", "mute_rollouts_to_regain", "rewind_rollouts_to_regain"
+    for history in (), ("--rounds=8", "--after=6"):
+        found = calibrate(runs, "keeps", *history, seeds=5)
+        for row in found["runs"]:
+            line(*(cell(row[name]) for name in names))
+        print(found["summary"])
+
+
+def picture(runs: Path) -> None:
+    """The README's."""
+    timed = Scenario.on_timed_table(None, "client", **SIZES).changed({"seed": SEEDS[0]})
+    [rows] = locally(1, partial(course.course, runs), [timed])
+    course.plot(runs / "course.png", rows)
 
 
 def scenario(seed: int) -> Scenario:
@@ -111,6 +133,8 @@ PARTS = {
     "ablation": ablation,
     "eta": eta,
     "gain": gain,
+    "keeps": keeps,
+    "picture": picture,
     "verdicts": verdicts,
     "endurance": endurance,
 }

@@ -55,7 +55,7 @@ def endure(runs: Path, scenario: Scenario) -> list[dict[str, Any]]:
     """A row for each request. The floor is from a run that never had any of the ten."""
     world = {"name": f"{__name__}:crowded_table", "tasks": (*PADS, *PLACES)}
     scenario = scenario.changed({"world": world} | _SETTINGS)
-    folder = runs.absolute() / f"endurance-{scenario.name}-{scenario.treatment}"
+    folder = runs.absolute() / f"endurance-{scenario.name}-{scenario.treatment()}"
     with exclusive(folder, "experiment"):
         if not (folder / "rows.json").exists():
             write_durably(folder / "rows.json", json.dumps(_rows(scenario, folder)).encode())

@@ -45,7 +45,7 @@ def keeps(runs: Path, scenario: Scenario) -> Row:
         row |= {f"{method}_{name}": each for name, each in own.items()}
     mute = outcomes["mute"]
     assert mute.advice
-    row |= {"recommended": mute.advice.recommended, "quicker": _quicker(row)}
+    row |= {"recommended": mute.advice.recommended, "quicker": quicker(row)}
     row |= {"erased_sr": mute.erased and mute.erased.sr}
     row |= {"erased_fsr": mute.erased and mute.erased.fsr.rate}
     return row | {f"{k}_{n}": v for k, counts in mute.returned.items() for n, v in counts}
@@ -105,7 +105,7 @@ def _share(rate: float | None, alone: float, counterfactual: float) -> float | N
     return (rate - alone) / gain if rate is not None and gain >= MIN_GAP else None
 
 
-def _quicker(row: Row) -> str | None:
+def quicker(row: Row) -> str | None:
     """None for a tie, or if neither regained the success rate."""
     counts = {method: row[f"{method}_rollouts_to_regain"] for method in METHODS}
     needed = {method: math.inf if each is None else each for method, each in counts.items()}

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,7 +16,9 @@ from calibration.experiments.regain import Regain, RolloutMeter
 from calibration.experiments.scenario import Scenario
 from calibration.in_process import InProcessTestbed
 from coordinator.deletion.dry_run import DryRun
+from coordinator.deletion.request import Request
 from coordinator.ledger.files import TensorFiles
+from coordinator.ledger.ledger import Ledger
 from coordinator.method.evidence import Measurement
 from coordinator.protocol.config.testbed import Testbed
 from coordinator.protocol.host.commandline import say
@@ -83,6 +86,10 @@ class Study:
         last = self.outcome(arm).version
         files = TensorFiles(self._testbed(self._folder(arm)).coordinator_dir)
         return files.version(last if version is None else version)
+
+    def requests(self, arm: Arm) -> list[Request]:
+        with closing(Ledger(self._testbed(self._folder(arm)).coordinator_dir)) as ledger:
+            return ledger.requests()
 
     def counterfactual(self) -> Adapter:
         """Its last adapter, which need not have been measured."""

@@ -24,7 +24,7 @@ from coordinator.protocol.host.commandline import (
 app = commandline.new_app("Run a MUTE testbed, and delete data from it so that it stays deleted.")
 
 
-Preset = Literal["tabletop", "libero"]
+Preset = Literal["tabletop", "timed", "libero"]
 Backbone = Literal["minivla-nano", "pi0-nano"]
 
 

@@ -56,7 +56,11 @@ def _routes(policy: Policy, tabletop: World, count: int) -> Image.Image:
     picture = Image.fromarray(render(off_the_table)).resize((SIDE, SIDE), Image.Resampling.NEAREST)
     pen = ImageDraw.Draw(picture, "RGBA")
     for trajectory, _ in roll_out(policy, tabletop, starts, torch.Generator().manual_seed(0)):
-        pen.line([(SIDE * x, SIDE * (1 - y)) for x, y, _ in trajectory.path], "#ffffff48", width=3)
+        points = [(SIDE * x, SIDE * (1 - y)) for x, y, _ in trajectory.path]
+        pen.line(points, "#ffffff48", width=3)
+        # The timed tabletop's third action switches a tool on.
+        for step in np.flatnonzero((trajectory.actions[:-1, 2:] > 0).any(axis=1)):
+            pen.line(points[step : step + 2], "#ff9020a0", width=3)
     return picture
 
 

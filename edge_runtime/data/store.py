@@ -6,7 +6,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -72,7 +72,7 @@ class Entry:
     """Collected by a version that the ledger lost in a restore, and so withheld for good."""
     alias: str | None = None
     """The id of its arrays as they were recorded, if fitting or relabelling has changed them."""
-    drawn: str | None = None
+    drawn: str | None = field(default=None, compare=False)
     """In hex, a bit for each decision that a round has trained on. None if there is no record."""
 
     def drawn_among(self, decisions: int) -> list[int]:

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from support import BIN, alive, cli, cli_json, files_holding, refusal, wait_until, write_config
 
-from calibration.experiments import eta, partition, verdicts
+from calibration.experiments import course, eta, keeps, partition, verdicts
 from calibration.experiments.gain import gain
 from calibration.experiments.output import summarise
 from calibration.experiments.regain import RolloutMeter
@@ -213,6 +213,45 @@ def test_gain_sets_a_fleet_that_collects_beside_one_that_does_not(config, tmp_pa
         assert row[figure] == study.judge.sr(ledger.files.version(3)).rate
     assert row["gain"] == row["sr"] - row["sr_demonstrations"]
     assert "either" in refusal(cli("mute-calibrate", "compare", "--timed", "-c", config))
+
+
+def test_keeps_holds_the_advice_against_what_each_method_then_took(config, compared):
+    row = keeps.keeps(config.with_name("runs"), scenario(config).changed({"seed": 1}))
+    for method in "mute", "rewind":
+        assert row[f"{method}_sr"] == compared[method]["sr"]
+        assert row[f"{method}_forecast"] <= row[f"{method}_until_closed"]
+    counts = [(16, None, 100), (16, 0, 130), (16, 400, 125), (None, None, 70)]
+    rows = [
+        row
+        | {"mute_rollouts_to_regain": mute, "rewind_rollouts_to_regain": rewind}
+        | {"recommended": "mute", "mute_forecast": forecast, "mute_until_closed": 100}
+        for mute, rewind, forecast in counts
+    ]
+    found = keeps.summary([each | {"quicker": keeps.quicker(each)} for each in rows])
+    assert (found["recommended_the_quicker"], found["mute_forecast_near"]) == ([2, 3], [2, 4])
+
+
+def test_the_course_has_each_round_in_which_robots_moved(config, compared, tmp_path):
+    rows = course.course(config.with_name("runs"), scenario(config).changed({"seed": 1}))
+    for arm, rounds in ("before", [2, 3]), ("mute", [3, 4, 5]), ("retrain", [3, 4, 5]):
+        own = [row for row in rows if row["method"] == arm]
+        assert [row["round"] for row in own] == rounds
+        assert (own[-1]["sr"], own[-1]["habit"]) == (compared[arm]["sr"], compared[arm]["fsr"])
+    course.plot(tmp_path / "course.png", rows)
+    assert (tmp_path / "course.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("backbone", ["minivla-nano", "pi0-nano"])
+def test_a_deletion_keeps_what_the_fleet_gained(tmp_path, backbone):
+    sizes = {"rounds": 16, "after": 6, "forget": 40, "retained": 20}
+    study = Study(
+        Scenario.on_timed_table(backbone, "client", **sizes).changed({"seed": 1}), tmp_path
+    )
+    before, after = study.outcome("before").measurement, study.outcome("mute")
+    assert before.sr > 0.4 and before.fsr.rate > 0.8
+    assert (after.receipt.state, after.measurement.fsr.rate < 0.2) == ("verified", True)
+    assert after.regain.first_sr > before.sr - 0.1
 
 
 def test_on_the_timed_table_a_copy_of_a_demonstration_is_mostly_too_slow():

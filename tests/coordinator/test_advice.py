@@ -6,6 +6,7 @@ import pytest
 from support import Lab, trained
 
 from coordinator.cli import views
+from coordinator.fleet.recollection import Recollection
 from coordinator.ledger.ledger import Ledger
 from coordinator.method import recovery
 from coordinator.protocol.wire.messages import Selection, Tally
@@ -56,6 +57,35 @@ def test_small_rounds_are_pooled_so_that_one_lucky_round_regains_nothing():
     assert found.rollouts is None
     assert recovery.observed(rounds(80), rounds(40, 60, 78)).rollouts == 200
     assert recovery.observed([], rounds(80)).rollouts is None
+
+
+@pytest.mark.parametrize(
+    ("later", "back"),
+    [(rounds(75), True), (rounds(74), False), (rounds(90, 40), False), (rounds(9, of=9), False)],
+)
+def test_the_success_rate_is_back_only_by_the_newest_rounds_and_enough_rollouts(later, back):
+    assert recovery.is_back(rounds(20, 80), later) == back
+
+
+@pytest.mark.slow
+def test_re_collection_ends_once_the_success_rate_is_back(lab, monkeypatch):
+    lab = lab.reconfigured(release=False, recollect_rollouts=1)
+    lab.delete("client", "node-1")
+
+    def offered(lab, hits):
+        """What is owed and what was replaced, after a chance to replace one more on each node."""
+        monkeypatch.undo()
+        with_successes(monkeypatch, 80, 0, 0, 0, hits)
+        Recollection(lab.fleet).offer(idle=True)
+        nodes = lab.receipt()["nodes"].values()
+        return [sum(node[count] for node in nodes) for count in ("owed", "recollected")]
+
+    lab.advance_to("audit")
+    owed, replaced = offered(lab, 20)
+    assert owed > 2
+    assert offered(lab.reconfigured(release=False, recollect_rollouts=0, recollect_all=True), 80)[0]
+    lab = lab.reconfigured(release=False)
+    assert offered(lab, 80) == [0, replaced]
 
 
 def test_a_rewind_is_recommended_when_it_loses_nothing_and_the_default_stays(lab, monkeypatch):

@@ -6,7 +6,11 @@ from coordinator.protocol.errors import MuteError
 
 @pytest.mark.parametrize(
     ("given", "preset", "backbone"),
-    [({}, "tabletop", "minivla-nano"), ({"preset": "libero"}, "libero", "pi0-nano")],
+    [
+        ({}, "tabletop", "minivla-nano"),
+        ({"preset": "libero"}, "libero", "pi0-nano"),
+        ({"preset": "timed"}, "timed", "minivla-nano"),
+    ],
 )
 def test_a_preset_has_its_own_backbone_and_resumes_with_it(tmp_path, given, preset, backbone):
     first = settle_choices(tmp_path, given, deleting=True)

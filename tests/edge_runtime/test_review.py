@@ -1,7 +1,9 @@
 """Release on evidence. The scores are dictated: the verdicts' tests have real witnesses."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from support import finish
 
@@ -11,10 +13,10 @@ from edge_runtime.data.store import Store
 from edge_runtime.importing.demonstrations import scripted
 from edge_runtime.power.pacing import Pace
 from edge_runtime.unlearning import review
-from edge_runtime.unlearning.orders import follow
+from edge_runtime.unlearning.orders import digests, efforts, follow, select
 from edge_runtime.worlds.tabletop import Tabletop
 
-SCORES = {"clean": 0.1, "partial": 0.3, "carrier": 0.9}
+SCORES = {"spotless": 0.0, "clean": 0.1, "partial": 0.3, "carrier": 0.9}
 
 
 def order(request, versions, **fields):
@@ -23,26 +25,44 @@ def order(request, versions, **fields):
     return Order(request=request, selection=selection, gamma=gamma, **{"erased": True} | fields)
 
 
-def released(folder, monkeypatch, held, later=(), panel=(1, 2), fitted_to=None):
-    """Which of `held`, each a task and a key of SCORES, a review by request 1 gives back."""
-    store = Store(folder)
+def reviewed(folder, monkeypatch, held, orders=(), panel=(1, 2), spared=(False,), **job):
+    """The store after request 1's review of `held`, each a task and a key of SCORES."""
+    store, copies = Store(folder), iter(job.pop("copies", ["spotless"] * 9))
     for seed, (task, kind) in enumerate(held):
         store.add(*scripted(Tabletop(), task, 1, 0, seed), kind, 1, holdout=0)
-    follow(store, "node", [order(1, 3), *later], Deletion())
-    witness = SimpleNamespace(scaled=SCORES.get)
+    follow(store, "node", [order(1, 3), *orders], Deletion())
+    witness = SimpleNamespace(scaled=SCORES.get, spared=np.array(spared))
     monkeypatch.setattr(review, "open_panel", lambda *_: {id: {"holder": witness} for id in panel})
+    policy = SimpleNamespace(horizon=4, replan=2, head=SimpleNamespace(trying=nullcontext))
+    policy.plan = lambda seen, *_: np.arange(8 * len(seen), dtype=np.float32).reshape(-1, 4, 2)
     node = SimpleNamespace(
         store=store,
-        policy=None,
+        policy=policy,
+        world=Tabletop(),
         pace=Pace(None),
-        features=SimpleNamespace(of=lambda entry: entry.source),
+        seed=lambda *_: 0,
+        features=SimpleNamespace(of=lambda entry: entry.source, encode=lambda _: next(copies)),
         retained_tasks=lambda: ["red", "green"],
     )
-    tasks = {1: fitted_to} if fitted_to else {}
-    finish(review.review(node, Review(epoch=0, request=1, panel={}, tasks=tasks)))
+    fields = {"tasks": {}, "adapter": {"erased": np.zeros(1, np.float32)}} | job
+    finish(review.review(node, Review(epoch=0, request=1, panel={}, **fields)))
+    return store
+
+
+def released(folder, monkeypatch, held, later=(), panel=(1, 2), fitted_to=None):
+    store = reviewed(
+        folder, monkeypatch, held, later, panel, tasks={1: fitted_to} if fitted_to else {}
+    )
     back = [(entry.task, entry.source) for entry in store.entries() if entry.trainable]
     assert sum(row["state"] == "released" for row in store.influence_log()) == len(back)
     return sorted(back)
+
+
+def relabelled(folder, monkeypatch, kind="carrier", **more):
+    """The store, its one recording, and any copy of that. The habit spares the first action."""
+    store = reviewed(folder, monkeypatch, [("red", kind)], spared=(True, False), **more)
+    carrier, *copies = sorted(store.entries(), key=lambda entry: entry.relabelled)
+    return store, carrier, copies
 
 
 @pytest.mark.parametrize(
@@ -59,7 +79,7 @@ def released(folder, monkeypatch, held, later=(), panel=(1, 2), fitted_to=None):
 def test_only_the_clean_come_back_and_no_other_request_is_undone(
     tmp_path, monkeypatch, others, count
 ):
-    held = [("red", kind) for kind in SCORES]
+    held = [("red", kind) for kind in ("clean", "partial", "carrier")]
     assert released(tmp_path, monkeypatch, held, **others) == [("red", "clean")] * count
 
 
@@ -70,3 +90,54 @@ def test_a_witness_clears_another_task_only_once_it_has_found_a_carrier_there(
     held = [("red", "clean"), ("green", "clean"), ("green", other)]
     back = released(tmp_path, monkeypatch, held, fitted_to=("red",))
     assert back == [(task, "clean") for task in tasks]
+
+
+@pytest.mark.parametrize("kind", ["clean", "partial", "carrier"])
+def test_even_a_faint_carrier_comes_back_only_as_a_copy_with_its_spared_actions(
+    tmp_path, monkeypatch, kind
+):
+    store, carrier, [copy] = relabelled(tmp_path, monkeypatch, kind)
+    assert (carrier.trainable, carrier.owed, copy.trainable, copy.version) == (
+        False,
+        False,
+        True,
+        2,
+    )
+    was, now = store.load(carrier), store.load(copy)
+    assert (now.actions[:, 0] == was.actions[:, 0]).all()
+    assert now.actions[:5, 1].tolist() == [1, 3, 9, 11, 17]
+    assert (now.images[:] == was.images[:]).all()
+    effort = efforts(store, None)[1]
+    assert (effort.released, effort.relabelled, effort.recollected, effort.owed) == (0, 1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("case", "copies"),
+    [
+        ({"copies": ["clean", "carrier", "spotless"]}, 1),
+        ({"copies": ["clean"] * 3}, 0),
+        ({"adapter": {}}, 0),
+        ({"orders": [order(2, 5)]}, 1),
+        ({"orders": [order(2, 2)]}, 0),
+    ],
+    ids=["third try", "never spotless", "turned off", "two requests", "one would lose sight of it"],
+)
+def test_when_a_copy_is_kept(tmp_path, monkeypatch, case, copies):
+    _, carrier, found = relabelled(tmp_path, monkeypatch, **case)
+    assert (len(found), carrier.trainable, carrier.owed) == (copies, False, not copies)
+
+
+def test_a_setback_quarantines_the_copies_too(tmp_path, monkeypatch):
+    store, *_ = relabelled(tmp_path, monkeypatch)
+    follow(store, "node", [order(1, 3, strict=True)], Deletion())
+    assert store.counts() == {"quarantined": 2}
+
+
+@pytest.mark.parametrize("named", [0, 1], ids=["carrier", "copy"])
+def test_deleting_a_carrier_or_its_copy_takes_both(tmp_path, monkeypatch, named):
+    store, carrier, [copy] = relabelled(tmp_path, monkeypatch)
+    selection = Selection(granularity="trajectory", targets=((carrier, copy)[named].id,))
+    found = digests(select(store.entries(), "node", selection, ()), selection)
+    purge = Order(request=2, selection=selection, digests=found, purge=True)
+    follow(store, "node", [purge], Deletion())
+    assert (store.entries(), list((tmp_path / "trajectories").iterdir())) == ([], [])

@@ -5,16 +5,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import finish
+from support import SMALL, Lab, finish
 
+from coordinator.method.statistics import leakage
 from coordinator.protocol.wire.messages import Erase
 from edge_runtime.backbone.features import FeatureCache
+from edge_runtime.data.store import Entry
 from edge_runtime.learning import training
-from edge_runtime.unlearning import audit, frames
+from edge_runtime.unlearning import frames, membership
 from edge_runtime.unlearning.contain import influence, thresholds
 from edge_runtime.unlearning.erase import erase
-from edge_runtime.unlearning.forget_set import Piece, exemplars, forget_set
+from edge_runtime.unlearning.forget_set import ForgetSet, Piece, exemplars, forget_set
 from edge_runtime.unlearning.npo import npo_loss, retain_loss
+from edge_runtime.unlearning.sparing import MAX_DISTANCE, energy_distance
 from edge_runtime.unlearning.subspace import forget_subspace
 from edge_runtime.unlearning.subspace import gradient as subspace_gradient
 from edge_runtime.unlearning.witness import score
@@ -123,5 +126,40 @@ def test_the_membership_attack_catches_a_head_that_has_memorised_its_data(lab):
     lab.delete("client", "node-1")
     lab.advance_to("baseline")
     node.policy.head.load(memorised)
-    assert finish(audit.membership_attack(node, forget_set(node, 1))).auc > 0.9
-    assert finish(audit.membership_attack(node, forget_set(node, 1))).auc == 0.5
+    assert finish(membership.attack(node, forget_set(node, 1))).auc > 0.9
+    node.policy.head.load(node.policy.head.blank(seed=0))
+    blank = leakage([finish(membership.attack(node, forget_set(node, 1)))])
+    assert blank.low < 0.5 < blank.high
+
+
+def test_a_round_records_the_decisions_that_it_drew_and_the_attack_leaves_out_the_rest(tmp_path):
+    lab = Lab.create(tmp_path, training=SMALL["training"] | {"steps": 1, "batch": 3})
+    lab.run(1)
+    node = lab.agents["node-1"].node
+    members = [entry for entry in node.store.entries() if entry.member]
+    drawn = [entry for entry in members if entry.drawn != "0"]
+    assert 1 <= sum(len(entry.drawn_among(entry.steps)) for entry in drawn) <= 3 < len(members)
+    others = [entry for entry in node.store.entries() if entry.held_out]
+    assert finish(membership.attack(node, ForgetSet(members, others))).members == len(drawn)
+    lab.run(1)
+    later = {entry.id: int(entry.drawn, 16) for entry in node.store.entries() if entry.member}
+    assert all(int(entry.drawn, 16) & ~later[entry.id] == 0 for entry in drawn)
+
+
+def test_quick_rollouts_gain_on_slow_ones_of_their_task_and_on_nothing_else():
+    def entry(id, task, steps, origin="collected"):
+        return Entry(id, task, 0, steps, origin, "", 1, held_out=False)
+
+    entries = [entry("quick", "red", 10), entry("slow", "red", 20), entry("only", "blue", 90)]
+    entries.append(entry("shown", "red", 5, "demonstration"))
+    assert training.advantages(entries, 1) == {"quick": 1.5, "slow": 0.5, "only": 1}
+    assert set(training.advantages(entries, 0).values()) == {1}
+
+
+@pytest.mark.parametrize(
+    ("shift", "spread", "apart"), [(0, 1, False), (0.2, 1, True), (0, 8, True)]
+)
+def test_the_energy_distance_sees_a_shift_and_a_tremor(shift, spread, apart):
+    plain, other = np.random.default_rng(0).normal(0, 0.07, (2, 4, 2000))
+    distance = energy_distance(plain, shift + spread * other).mean()
+    assert distance > MAX_DISTANCE if apart else abs(distance) < 0.005

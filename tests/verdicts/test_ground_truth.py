@@ -160,6 +160,20 @@ def test_a_third_action_is_removed_at_the_defaults_for_at_most_150_rollouts(tmp_
     assert made - ordinary - use["recollection"]["rollouts"] == use["rollouts"] <= 150
     assert planned["robot_use"]["rollouts"] <= use["rollouts"]
     assert planned["robot_use"]["nodes"].keys() == {"node-2", "node-3", "node-4"}
+    for node in "node-2", "node-3", "node-4":
+        store, counts = fleet.store(node), receipt["nodes"][node]
+        copies = [store.load(entry) for entry in store.entries() if entry.relabelled]
+        assert len(copies) == counts["relabelled"] >= 0.8 * counts["quarantined"] > 0
+        assert not any(map(fleet.worlds[0].kind.shows, copies))
+
+
+def test_a_small_habit_beside_a_large_one_is_not_spared(tmp_path):
+    """The tool is most of what the witness sees. The pause is in the second action."""
+    fleet = Fleet.trained(tmp_path, "tool-and-pause", {"node-1": 24}, nodes=2, rounds=1)
+    fleet.delete("client", "node-1")
+    fleet.advance_to("erase")
+    panel = fleet.ledger.panel(fleet.ledger.requests())
+    assert not open_panel(fleet.agents["node-2"].node.policy, panel)[1]["node-1"].spared[1:].any()
 
 
 def test_an_ordinary_demonstrator_ends_none_found_for_few_rollouts(tmp_path):

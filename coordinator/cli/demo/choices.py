@@ -9,12 +9,13 @@ from pydantic import BaseModel, ValidationError
 from coordinator.cli.demo.libero import LIBERO
 from coordinator.cli.demo.scenario import Scenario
 from coordinator.cli.demo.tabletop import TABLETOP
+from coordinator.cli.demo.timed import TIMED
 from coordinator.deletion.methods import MethodName
 from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import DEFAULT_CONFIG
 from coordinator.protocol.host.storage import write_durably
 
-SCENARIOS = {"tabletop": TABLETOP, "libero": LIBERO}
+SCENARIOS = {"tabletop": TABLETOP, "timed": TIMED, "libero": LIBERO}
 """By the preset that each starts from."""
 _FILE = "demo.json"
 
@@ -22,7 +23,7 @@ _FILE = "demo.json"
 class Choices(BaseModel):
     """Kept in the demo's folder, where it also marks a testbed that the demo may delete from."""
 
-    preset: Literal["tabletop", "libero"] = "tabletop"
+    preset: Literal["tabletop", "timed", "libero"] = "tabletop"
     seed: int = 0
     backbone: str = "minivla-nano"
     method: MethodName | None = "mute"

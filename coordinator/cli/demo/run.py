@@ -21,6 +21,7 @@ from coordinator.protocol.errors import MuteError
 from coordinator.protocol.host.commandline import DEFAULT_CONFIG, say
 from coordinator.protocol.wire.messages import Selection
 from coordinator.receipts.model import Receipt
+from coordinator.report.history import History
 from coordinator.service.client import Client
 
 RECOLLECTION_S = 90.0
@@ -46,6 +47,8 @@ def run_demo(folder: Path, given: Mapping[str, object]) -> Receipt:
             client.delete(selection, choices.method or "mute", token="demo")
         follow_request(client, 1)
         receipt, history = _await_recollection(client), client.history()
+    if scenario.improves:
+        _tell_of_the_gain(history)
     write_report(config, scenario, history)
     return receipt
 
@@ -69,6 +72,7 @@ def _prepare(config: Path, choices: Choices) -> Testbed:
     scenario = choices.scenario
     if not config.exists():
         keys = {"seed": choices.seed, "backbone": choices.backbone}
+        keys |= {} if scenario.improves else {"  prefer_quick": 0}
         write_preset(config.parent, choices.preset, scenario.nodes, **keys)
     if scenario.assets_variable and (assets := os.environ.get(scenario.assets_variable)):
         set_assets(config, Path(assets).expanduser().resolve())
@@ -89,6 +93,18 @@ def _requested(testbed: Testbed) -> bool:
 def _train(client: Client, config: Path, scenario: Scenario) -> None:
     say(f"{OWNER}'s demonstrator {scenario.habit}. The fleet will pick that up.")
     draw_picture(config, scenario, run_rounds(client, until=scenario.rounds).version or 0, BEFORE)
+
+
+def _tell_of_the_gain(history: History) -> None:
+    request = history.requests[0].receipt.round
+    rounds = [each for each in history.versions if each.rollouts]
+    sides = {
+        "Before": [e for e in rounds if e.round <= request],
+        "After": [e for e in rounds if e.round > request],
+    }
+    for when, some in sides.items():
+        rates = " ".join(f"{each.successes / each.rollouts:.2f}" for each in some)
+        say(f"{when} the request, the success rate by round was: {rates}")
 
 
 def _owed(receipt: Receipt) -> dict[str, int]:

@@ -26,5 +26,8 @@ class Scenario:
     """By default each node has its own."""
     every_task: bool = False
     """Whether a node's demonstrations cover the tasks evenly, instead of following its own mix."""
+    improves: bool = False
+    """Whether the fleet gains from its rollouts. If not, preferring quick ones would only weed out
+    a habit that is a detour."""
     assets_variable: str | None = None
     """For a world that downloads assets, the environment variable that names a copy of them."""

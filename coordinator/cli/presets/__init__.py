@@ -11,7 +11,7 @@ from coordinator.protocol.host.storage import write_durably
 
 
 def write_preset(folder: Path, preset: str, nodes: str | None = None, **keys: object) -> Path:
-    """`nodes` replaces the preset's last section, and `keys` the values of top-level keys."""
+    """`nodes` replaces the preset's last section. `keys` are named with their indentation."""
     config = folder / DEFAULT_CONFIG
     if config.exists():
         raise MuteError(f"{config} exists already, and was left as it is.")

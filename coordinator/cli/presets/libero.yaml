@@ -27,6 +27,7 @@ training:
   steps: 60
   warmup_rounds: 3      # on demonstrations alone
   rollouts: 20          # a node and round, after that
+  prefer_quick: 3       # quicker rollouts count for more. 0 turns that off
 
 deletion:
   watch_rounds: 4       # of normal operation between an erasure and its audit

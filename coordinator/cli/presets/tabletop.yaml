@@ -18,6 +18,7 @@ world:
 training:
   warmup_rounds: 6      # on demonstrations alone
   rollouts: 24          # a node and round, after that
+  prefer_quick: 3       # quicker rollouts count for more. 0 turns that off
 
 deletion:
   watch_rounds: 6       # of normal operation between an erasure and its audit
