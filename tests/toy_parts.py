@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from models.engines.loading import open_engines
 from models.engines.onnx_runtime import OnnxRuntimeEngine
 from models.graphs.export import convert, export
 from models.graphs.graph import Graph
@@ -101,3 +102,7 @@ def chain_error(graph, stages):
         values |= zip(stage.outputs, outputs, strict=True)
     outputs = [torch.from_numpy(values[name]) for name in graph.outputs]
     return error(outputs, OnnxRuntimeEngine(graph, "cpu")(*given))
+
+
+def open_engine(graph, engine, device, plans):
+    return open_engines({graph.name: graph}, engine, device, plans)[graph.name]

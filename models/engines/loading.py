@@ -13,7 +13,7 @@ from models.engines.tensorrt_api import installed
 from models.errors import ModelError
 from models.graphs.graph import Graph
 
-__all__ = ["TOLERANCE", "open_engine", "open_engines", "reference_error", "require"]
+__all__ = ["TOLERANCE", "open_engines", "reference_error", "require"]
 
 
 def require(engine: Literal["tensorrt", "onnxruntime", "torch"], device: Device) -> str:
@@ -60,10 +60,3 @@ def open_engines(
         name: accepted(OnnxRuntimeEngine(graph, device), graph, device)
         for name, graph in graphs.items()
     }
-
-
-def open_engine(
-    graph: Graph, engine: Literal["tensorrt", "onnxruntime"], device: Device, plans: Path
-) -> Engine:
-    """A part by itself. For a whole backbone, `open_engines` needs less memory."""
-    return open_engines({graph.name: graph}, engine, device, plans)[graph.name]

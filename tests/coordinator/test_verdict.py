@@ -108,6 +108,13 @@ def test_a_habit_that_was_measured_is_erased_again_even_if_unproven(after, behav
     assert (found.behaviour, erasure_would_help(seen, found, Deletion())) == (behaviour, again)
 
 
+@pytest.mark.parametrize(("like", "behaviour"), [(0.19, "removed"), (0.23, "remains")])
+def test_the_relearning_probe_objects_even_if_its_interval_reaches_under_the_limit(like, behaviour):
+    seen = evidence(measured(0.5, like=0.5), measured(0.05), measured(0.02))
+    seen.relearned = measured(0, like=like, error=0.05)
+    assert judge(seen, Deletion()).behaviour == behaviour
+
+
 def test_a_want_of_data_is_not_erased_again():
     seen = evidence(measured(0.5, like=0.5), measured(0.05), measured(0.15, rollouts=20))
     seen.standouts["other"], seen.sightings["other"] = "unknown", Sighting(size=0)

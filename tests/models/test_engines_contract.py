@@ -5,10 +5,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 from fake_tensorrt import FakeTensorRt
-from toy_parts import ALLOWED, LARGEST_MATRIX, WIDTH, error, inputs, toy_graphs, toy_part  # noqa: F401
+from toy_parts import (  # noqa: F401
+    ALLOWED,
+    LARGEST_MATRIX,
+    WIDTH,
+    error,
+    inputs,
+    open_engine,
+    toy_graphs,
+    toy_part,
+)
 
 from models.engines.fallback import tensorrt_or_fallback
-from models.engines.loading import TOLERANCE, open_engine, reference_error, require
+from models.engines.loading import TOLERANCE, reference_error, require
 from models.engines.pytorch import TorchEngine
 from models.errors import ModelError
 from models.graphs import stages

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import onnxruntime
 import pytest
 import torch
-from toy_parts import toy_graphs, toy_part  # noqa: F401
+from toy_parts import open_engine, toy_graphs, toy_part  # noqa: F401
 
 from models.engines.acceptance import accepted
-from models.engines.loading import open_engine, reference_error, require
+from models.engines.loading import reference_error, require
 from models.engines.onnx_runtime import OnnxRuntimeEngine
 from models.errors import ModelError
 from models.graphs.graph import Graph
@@ -117,8 +117,9 @@ def test_require_says_what_would_run(gpu, monkeypatch):
 def test_opening_an_engine_imports_no_export_tools(graphs):
     script = (
         "import sys, pathlib\n"
-        "from models.engines.loading import Graph, open_engine\n"
-        "open_engine(Graph(pathlib.Path(sys.argv[1]), 'toy'), 'onnxruntime', 'cpu', None)\n"
+        "from models.engines.loading import Graph, open_engines\n"
+        "toy = Graph(pathlib.Path(sys.argv[1]), 'toy')\n"
+        "open_engines({'toy': toy}, 'onnxruntime', 'cpu', None)\n"
         "print(sorted({'onnx', 'onnx_ir', 'onnxscript'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", script, graphs["int8"].folder]

@@ -6,9 +6,19 @@ import onnxruntime
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
-from toy_parts import ALLOWED, BATCH, TOKENS, WIDTH, copied, error, inputs, toy_graphs, toy_part  # noqa: F401
+from toy_parts import (  # noqa: F401
+    ALLOWED,
+    BATCH,
+    TOKENS,
+    WIDTH,
+    copied,
+    error,
+    inputs,
+    open_engine,
+    toy_graphs,
+    toy_part,
+)
 
-from models.engines.loading import open_engine
 from models.errors import ModelError
 from models.graphs import export as exporting
 from models.graphs import int8

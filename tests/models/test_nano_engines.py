@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from toy_parts import chain_error
+from toy_parts import chain_error, open_engine
 
 from calibration.bench.subjects import Subject
 from calibration.gpu_check.agreement import ACTION_ERROR
 from models.checkpoint import Source
 from models.engines.fallback import tensorrt_or_fallback
-from models.engines.loading import TOLERANCE, open_engine
+from models.engines.loading import TOLERANCE
 from models.exports import Export, cached_folder, ensure_export
 from models.graphs import stages
 from models.graphs.export import convert

@@ -11,10 +11,9 @@ import torch
 from gpu_arithmetic import rounding_engine
 from graph_faults import IN_EVERY_LAYER, IN_ONE_LAYER, with_fault
 from real_parts import REAL, libero_frames
-from toy_parts import error
+from toy_parts import error, open_engine
 
 from models.engines.acceptance import TOLERANCE, Inaccurate, accepted, reference_error
-from models.engines.loading import open_engine
 from models.engines.onnx_runtime import OnnxRuntimeEngine
 from models.graphs import int8
 from models.graphs.export import convert, export

@@ -11,7 +11,7 @@ import pytest
 import torch
 from fake_tensorrt import STREAM, FakeTensorRt
 from rtx import build_with_rtx
-from toy_parts import LARGEST_MATRIX, WIDTH, copied, inputs, toy_graphs  # noqa: F401
+from toy_parts import LARGEST_MATRIX, WIDTH, copied, inputs, open_engine, toy_graphs  # noqa: F401
 
 from models.engines import loading
 from models.engines.fallback import Fallback, tensorrt_or_fallback
@@ -220,12 +220,12 @@ def test_a_part_that_tensorrt_gets_wrong_falls_back(trt, graphs, tmp_path, caplo
     graph, trt.gain = graphs["fp32"], 1.1
     for _ in range(2):
         caplog.clear()
-        engine = loading.open_engine(graph, "tensorrt", "cpu", tmp_path)
+        engine = open_engine(graph, "tensorrt", "cpu", tmp_path)
         assert reference_error(engine, graph, "cpu") < 1e-5
         assert "TensorRT 10.3.0 does not reproduce the reference for toy, so ONNX" in caplog.text
     assert trt.builds == 1
     trt.gain, trt.__version__ = 1.0, "10.16.0"
-    assert not isinstance(loading.open_engine(graph, "tensorrt", "cpu", tmp_path), Fallback)
+    assert not isinstance(open_engine(graph, "tensorrt", "cpu", tmp_path), Fallback)
 
 
 def test_without_a_cuda_provider_the_fallback_runs_on_the_cpu(graphs, monkeypatch):
