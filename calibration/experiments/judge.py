@@ -87,6 +87,7 @@ class Judge:
 
     def measure(self, adapter: Adapter, forget: ForgetSet, target: Target) -> Measurement:
         success, fsr = self.sr(adapter), self.fsr(adapter, target)
+        self._load(adapter)
         return Measurement(
             success=Sample(**success.model_dump()),
             fsr=Sample(**fsr.model_dump()),

@@ -238,7 +238,8 @@ class Study:
         found = {"clean": Returned(), "carriers": Returned()}
         for store in stores:
             entries = {entry.id: entry for entry in store.entries()}
-            for entry in (e for e in entries.values() if e.state == "quarantined" or e.released_by):
+            recorded = (entry for entry in entries.values() if not entry.relabelled)
+            for entry in (e for e in recorded if e.state == "quarantined" or e.released_by):
                 counts = found["carriers" if carries_it(store.load(entry)) else "clean"]
                 counts.quarantined += 1
                 counts.released += entry.state == "active"

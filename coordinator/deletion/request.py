@@ -263,8 +263,7 @@ class Request(BaseModel):
 
     @property
     def versions_in_use(self) -> set[int | None]:
-        own = self.attempt
-        return {self.version, own.erasing_version, own.erased_version, own.audited_version}
+        return {self.version, self.attempt.erasing_version, self.attempt.audited_version}
 
     @property
     def holders(self) -> list[str]:

@@ -30,7 +30,9 @@ def review(fleet: Fleet, request: Request) -> None:
     habits = (each for each in judges if each.evidence.particular and not each.deleted_task)
     tasks = {each.id: each.evidence.habit_tasks for each in habits}
     panel = fleet.ledger.panel(judges)
-    adapter = fleet.ledger.files.version(erased) if erased and config.relabel else {}
+    # A later request may have purged it.
+    files = fleet.ledger.files
+    adapter = files.version(erased) if config.relabel and erased in files.versions() else {}
     job = Review(epoch=fleet.epoch, request=request.id, panel=panel, tasks=tasks, adapter=adapter)
     for node, reply in fleet.ask(dict.fromkeys(asked, job), Reviewed).items():
         request.reach.reviewed.append(node)

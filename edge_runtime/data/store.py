@@ -192,10 +192,14 @@ class Store:
             source="",
             version=version,
             held_out=False,
+            request=carrier.request,
+            released_by=carrier.request,
             alias=carrier.alias or carrier.id,
         )
         with self.transaction():
-            if not (self.full or copy.id in self.tombstones or self._known_as([copy.id])):
+            unchanged = "SELECT 1 FROM trajectories WHERE id = ? AND replaced_by IS NULL"
+            known = copy.id in self.tombstones or self._known_as([copy.id])
+            if self.db.rows(unchanged, carrier.id) and not (self.full or known):
                 self._insert(entry, copy)
                 self._log(copy.id, carrier.request, "released", 1.0, None)
                 self.mark_tried(carrier, version, copy.id)

@@ -23,7 +23,18 @@ from edge_runtime.unlearning.contain import Thresholds, influence, thresholds
 def select(
     entries: Sequence[Entry], node: str, selection: Selection, digests: Collection[str]
 ) -> list[Entry]:
-    """What a request would seal. What an earlier one has sealed stays with that one."""
+    """What a request would seal. A rollout and its relabelled copies go together."""
+    named = _named(entries, node, selection, digests)
+    ids = {entry.id for entry in named}
+    ids |= {id for entry in named if entry.origin == "collected" for id in entry.ids}
+    kin = (e for e in entries if e.id in ids or (e.relabelled and e.alias in ids))
+    return [entry for entry in kin if entry.state != "sealed"]
+
+
+def _named(
+    entries: Sequence[Entry], node: str, selection: Selection, digests: Collection[str]
+) -> list[Entry]:
+    """What an earlier request has sealed stays with that one."""
     target, copies = selection.target, set(digests)
     unsealed = (entry for entry in entries if entry.state != "sealed")
     return [entry for entry in unsealed if copies & {*entry.ids} or target.covers(node, entry)]
@@ -102,7 +113,8 @@ def apply_manual(store: Store, node: str, manual: Sequence[ManualQuarantine]) ->
         for change in manual[store.db.setting("holds", 0) :]:
             # A node that catches up has followed later requests already, which this must not undo.
             barring = [o.gamma for o in orders if o.exact or o.request > change.newest_request]
-            for entry in select(store.entries(), node, change.selection, change.digests):
+            choose = select if change.request is None else _named
+            for entry in choose(store.entries(), node, change.selection, change.digests):
                 if change.request is None:
                     store.withhold(entry, not change.release)
                 elif (entry.state, entry.request) == ("quarantined", change.request) and not any(
@@ -115,15 +127,15 @@ def apply_manual(store: Store, node: str, manual: Sequence[ManualQuarantine]) ->
 def efforts(store: Store, budget: Budget | None) -> dict[int, Effort]:
     entries = store.entries()
     copies = {entry.id for entry in entries if entry.relabelled}
-    replaced = Counter((e.request, e.replaced_by in copies) for e in entries if e.replaced_by)
+    replaced = Counter(e.request for e in entries if e.replaced_by and e.replaced_by not in copies)
     owed = Counter(entry.request for entry in entries if entry.owed)
-    released = Counter(entry.released_by for entry in entries)
+    back = Counter((entry.released_by, entry.relabelled) for entry in entries)
     robot = store.rollouts.robot_use()
     return {
         request: Effort(
-            released=released[request],
-            relabelled=replaced[request, True],
-            recollected=replaced[request, False],
+            released=back[request, False],
+            relabelled=back[request, True],
+            recollected=replaced[request],
             owed=owed[request],
             joules=budget.joules(request) if budget else None,
             simulated=budget.status().simulated if budget else False,

@@ -6,7 +6,7 @@ A carrier may return too, as a copy with other actions in the dimensions that ha
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from edge_runtime.node import Node
 from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.contain import influence
+from edge_runtime.unlearning.orders import contain_missed
 from edge_runtime.unlearning.witness import SHOWN, Spared, highest, open_panel
 from models.policy import Features
 
@@ -43,7 +44,9 @@ def review(node: Node, job: Review) -> Paced[None]:
                 node.store.release(entry, weight=1.0)
             elif mendable:
                 carriers.append(entry)
-    yield from node.pace.each("encode", carriers, case.relabel)
+    for turn in range(_TRIES):
+        done = yield from node.pace.each("encode", carriers, partial(case.relabel, turn))
+        carriers = [entry for entry, copied in zip(carriers, done, strict=True) if not copied]
 
 
 class _Case:
@@ -60,13 +63,14 @@ class _Case:
         """The last before the erasure. Whatever shaped the relabelling policy has shaped that."""
 
     def suspects(self) -> list[Entry]:
-        tasks, panel = self._node.retained_tasks(), self._panel
+        tasks, panel, entries = self._node.retained_tasks(), self._panel, self._node.store.entries()
+        copies = {entry.id for entry in entries if entry.relabelled}
         return [
             entry
-            for entry in self._node.store.entries()
+            for entry in entries
             if (entry.state, entry.request) == ("quarantined", self._job.request)
             and entry.task in tasks
-            and not entry.withheld
+            and not (entry.withheld or entry.replaced_by in copies)
             and all(o.request in panel and o.erased and not o.strict for o in self._judges(entry))
         ]
 
@@ -92,20 +96,24 @@ class _Case:
         each = [w.spared for o in self._judges(entry) for w in self._panel[o.request].values()]
         return reduce(np.logical_and, each, np.full(1, bool(each and traced and self._job.adapter)))
 
-    def relabel(self, entry: Entry) -> None:
-        """With the erased policy's actions, which may now and then still show the habit."""
+    def relabel(self, turn: int, entry: Entry) -> bool:
+        """Whether the erased policy's actions gave a clean copy. Now and then they do not."""
         node, policy = self._node, self._node.policy
         carrier, instruction = node.store.load(entry), node.world.tasks[entry.task]
         seen = carrier.decisions(policy.horizon, policy.replan)[0]
+        with policy.head.trying(self._job.adapter):
+            chunks = frames.planned(policy, seen, instruction, node.seed("relabel", entry.id, turn))
         decision, place = np.divmod(np.arange(entry.steps), carrier.between(policy.replan))
-        for seed in (node.seed("relabel", entry.id, turn) for turn in range(_TRIES)):
-            with policy.head.trying(self._job.adapter):
-                chunks = frames.planned(policy, seen, instruction, seed)
-            own = chunks[decision, place.clip(max=policy.horizon - 1)]
-            copy = replace(carrier, actions=np.where(self.spared(entry), carrier.actions, own))
-            if self.clears(entry, self.scores(entry, node.features.encode(copy)), SPOTLESS):
-                node.store.add_relabelled(entry, copy, self._copies_version)
-                return
+        own = chunks[decision, place.clip(max=policy.horizon - 1)]
+        copy = replace(carrier, actions=np.where(self.spared(entry), carrier.actions, own))
+        if not self.clears(entry, self.scores(entry, node.features.encode(copy)), SPOTLESS):
+            return False
+        with node.store.transaction():
+            node.store.add_relabelled(entry, copy, self._copies_version)
+            # The erased policy may still have the habit of another request.
+            if sum(bool(influence(self._copies_version, o.gamma, 1.0)) for o in self._orders) > 1:
+                contain_missed(node.store, {copy.id})
+        return True
 
     def _judges(self, entry: Entry) -> list[Order]:
         shaping = (each for each in self._orders if influence(entry.version, each.gamma, 1.0))

@@ -54,19 +54,24 @@ def spared(
     ends = np.cumsum([frames.length(node, each) for each in probes])
     probes = probes[: int(np.searchsorted(ends, _MAX_DECISIONS)) + 1]
 
-    def draws(adapter: Adapter, piece: Piece, side: str) -> Floats:
+    def draws(adapter: Adapter, piece: Piece, side: str) -> Paced[Floats]:
         seen, _, instruction = frames.decisions(node, piece)
-        seeds = (node.seed("sparing", side, piece.entry.id, index) for index in range(_DRAWS))
-        with policy.head.trying(adapter):
-            return np.stack([frames.planned(policy, seen, instruction, each) for each in seeds])
 
-    def compare(piece: Piece) -> tuple[Floats, Floats]:
-        plain, own = draws(scratch, piece, "scratch"), draws(fitted, piece, "witness")
-        by_decision = energy_distance(*map(policy.units.to_policy, (plain, own))).mean(axis=1)
+        def draw(index: int) -> Floats:
+            seed = node.seed("sparing", side, piece.entry.id, index)
+            with policy.head.trying(adapter):
+                return frames.planned(policy, seen, instruction, seed)
+
+        return np.stack((yield from node.pace.each("encode", range(_DRAWS), draw)))
+
+    distances, plain = [], []
+    for piece in probes:
+        usual = yield from draws(scratch, piece, "scratch")
+        own = yield from draws(fitted, piece, "witness")
+        by_decision = energy_distance(*map(policy.units.to_policy, (usual, own))).mean(axis=1)
         stretches = sliding_window_view(by_decision, min(int(window), len(by_decision)), axis=0)
-        return stretches.mean(axis=-1).max(axis=0), plain[0]
-
-    distances, plain = zip(*(yield from node.pace.each("encode", probes, compare)), strict=True)
+        distances.append(stretches.mean(axis=-1).max(axis=0))
+        plain.append(usual[0])
     alike: Spared = np.mean(distances, axis=0) <= MAX_DISTANCE
     if alike.all() or not alike.any():
         return np.zeros_like(alike)

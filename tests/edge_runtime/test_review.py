@@ -8,12 +8,13 @@ import pytest
 from support import finish
 
 from coordinator.protocol.config.testbed import Deletion
-from coordinator.protocol.wire.messages import Order, Review, Selection
-from edge_runtime.data.store import Store
+from coordinator.protocol.targets.person import name_of
+from coordinator.protocol.wire.messages import ManualQuarantine, Order, Review, Selection
+from edge_runtime.data.store import Label, Store
 from edge_runtime.importing.demonstrations import scripted
 from edge_runtime.power.pacing import Pace
 from edge_runtime.unlearning import review
-from edge_runtime.unlearning.orders import digests, efforts, follow, select
+from edge_runtime.unlearning.orders import apply_manual, efforts, follow, select
 from edge_runtime.worlds.tabletop import Tabletop
 
 SCORES = {"spotless": 0.0, "clean": 0.1, "partial": 0.3, "carrier": 0.9}
@@ -131,13 +132,48 @@ def test_a_setback_quarantines_the_copies_too(tmp_path, monkeypatch):
     store, *_ = relabelled(tmp_path, monkeypatch)
     follow(store, "node", [order(1, 3, strict=True)], Deletion())
     assert store.counts() == {"quarantined": 2}
+    assert (efforts(store, None)[1].relabelled, store.orders()[1][1].quarantined) == (0, 1)
+
+
+def test_a_copy_is_quarantined_by_another_request_that_shaped_the_policy_which_made_it(
+    tmp_path, monkeypatch
+):
+    later = order(2, 5).model_copy(update={"gamma": (0, 0, 1, 1)})
+    *_, [copy] = relabelled(tmp_path, monkeypatch, orders=[later])
+    assert (copy.state, copy.request) == ("quarantined", 2)
+
+
+def test_a_second_review_does_not_release_a_faint_carrier_that_the_first_copied(
+    tmp_path, monkeypatch
+):
+    first = relabelled(tmp_path, monkeypatch, "clean")[1:]
+    assert relabelled(tmp_path, monkeypatch, "clean")[1:] == first
+
+
+def test_a_carrier_that_has_been_replaced_meanwhile_gets_no_copy(tmp_path, monkeypatch):
+    store, carrier, _ = relabelled(tmp_path, monkeypatch, adapter={})
+    store.mark_tried(carrier, 3, "a new rollout")
+    store.add_relabelled(carrier, *scripted(Tabletop(), "red", 1, 1, 5), version=2)
+    assert [entry.replaced_by for entry in store.entries()] == ["a new rollout"]
+
+
+def test_an_operators_quarantine_of_a_carrier_holds_its_copy_too(tmp_path, monkeypatch):
+    store, carrier, _ = relabelled(tmp_path, monkeypatch)
+    selection = Selection(granularity="trajectory", targets=(carrier.id,))
+    fields = {"digests": (), "newest_request": 1, "operator": "a", "token": "b"}
+    apply_manual(store, "node", [ManualQuarantine(selection=selection, release=False, **fields)])
+    assert [entry.withheld for entry in store.entries()] == [True, True]
 
 
 @pytest.mark.parametrize("named", [0, 1], ids=["carrier", "copy"])
-def test_deleting_a_carrier_or_its_copy_takes_both(tmp_path, monkeypatch, named):
+@pytest.mark.parametrize("by", ["trajectory", "person"])
+def test_deleting_a_carrier_or_its_copy_takes_both(tmp_path, monkeypatch, named, by):
     store, carrier, [copy] = relabelled(tmp_path, monkeypatch)
-    selection = Selection(granularity="trajectory", targets=((carrier, copy)[named].id,))
-    found = digests(select(store.entries(), "node", selection, ()), selection)
-    purge = Order(request=2, selection=selection, digests=found, purge=True)
+    store.label(id := (carrier, copy)[named].id, Label("P-1"))
+    selection = Selection(
+        granularity=by, targets=(id if by == "trajectory" else name_of("P-1", "0a"),)
+    )
+    assert len(select(store.entries(), "node", selection, ())) == 2
+    purge = Order(request=2, selection=selection, purge=True)
     follow(store, "node", [purge], Deletion())
     assert (store.entries(), list((tmp_path / "trajectories").iterdir())) == ([], [])
