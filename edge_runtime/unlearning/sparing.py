@@ -35,7 +35,7 @@ def energy_distance(first: Floats, second: Floats) -> Floats:
 
     count = len(first)
     within = (apart(first, first) + apart(second, second)) / (count * (count - 1))
-    return 2 * apart(first, second) / count**2 - within
+    return np.asarray(2 * apart(first, second) / count**2 - within, np.float32)
 
 
 def spared(
