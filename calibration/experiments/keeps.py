@@ -79,11 +79,12 @@ def summary(rows: Sequence[Row]) -> Row:
 
 def _constants(rows: Sequence[Row]) -> Row:
     """For the scheduler: how much of a habit an erasure takes, and what it does to SR."""
-    habits = [row for row in rows if row["fsr_before"] >= MIN_GAP]
+    gaps = [[r[n] - r["fsr_counterfactual"] for n in ("fsr_before", "erased_fsr")] for r in rows]
+    shares = [1 - max(0, left) / habit for habit, left in gaps if habit >= MIN_GAP]
     drops = [row["sr_before"] - row["erased_sr"] for row in rows]
     repairs = [row["mute_sr_straight_after"] - row["erased_sr"] for row in rows]
     return {
-        "erased": fmean(1 - r["erased_fsr"] / r["fsr_before"] for r in habits) if habits else None,
+        "erased": fmean(shares) if shares else None,
         "erasure_drop": fmean(drops) if rows else None,
         "repair_gain": fmean(repairs) if rows else None,
     }

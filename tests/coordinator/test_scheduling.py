@@ -21,7 +21,8 @@ def member(name, forget=0, prices=QUICK):
 
 def situation(*members, seconds=1e6, **config):
     members = members or (member("a", 90), member("b", 5), member("c"))
-    return Situation(members, Deletion(**config), Training(), 0.1, 2.0, seconds)
+    deletion = Deletion(**{"subspace_rank": 4} | config)
+    return Situation(members, deletion, Training(), 0.1, 2.0, seconds)
 
 
 def test_a_round_by_hand():

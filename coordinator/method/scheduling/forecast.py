@@ -11,9 +11,10 @@ from coordinator.protocol.config.testbed import Deletion, Training
 from coordinator.protocol.wire.codec import Record
 from coordinator.protocol.wire.power_status import Prices
 
-ERASURE_DROP = 0.08
-"""The success rate that one holder's erasure is taken to cost."""
-RECOVERY = 0.75
+ERASURE_DROP = 0.04
+"""The success rate that one holder's erasure is taken to cost. `mute-calibrate keeps` fits this,
+`RECOVERY` and `ERASED`."""
+RECOVERY = 0.54
 """The share of a drop that a repair round of all nodes is taken to win back."""
 OVERHEAD = 0.5
 """In adapters: an allowance for counts, scores and ids."""

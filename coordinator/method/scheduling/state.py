@@ -14,7 +14,7 @@ Action = Literal["contain", "erase", "repair", "train", "audit", "pause"]
 """`train` is a normal round, and `repair` is one that collects nothing."""
 Array = NDArray[np.float64]
 
-ERASED = 0.95
+ERASED = 0.98
 """The share of the model's influence that goes if every holder erases."""
 
 
