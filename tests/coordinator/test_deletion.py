@@ -217,7 +217,8 @@ def test_what_is_collected_while_the_holder_is_away_is_contained_too(lab):
     lab.unplug("node-1")
     lab.run(1)
     lab.plug_in("node-1")
-    lab.advance_to("watch")
+    lab.advance_to("repair")
+    lab.fleet.sync()
     meanwhile = [e for e in trained(lab, "node-2", "collected") if e.version == 4]
     assert {entry.state for entry in meanwhile} == {"quarantined"}
 

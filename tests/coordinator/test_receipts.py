@@ -73,7 +73,8 @@ def test_what_a_dropped_round_collected_is_contained(lab):
     lab.advance_to("erase")
     agent, adapter = lab.agents["node-2"], lab.ledger.files.version(4)
     agent.handle(Train(epoch=agent.epoch, version=4, adapter=adapter, collect=True))
-    lab.advance_to("watch")
+    lab.advance_to("repair")
+    lab.fleet.sync()
     assert {e.state for e in trained(lab, "node-2", "collected") if e.version == 4} == {
         "quarantined"
     }

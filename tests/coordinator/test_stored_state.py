@@ -30,6 +30,7 @@ def test_it_opens_whole_means_the_same_and_goes_on(archive, tmp_path):
     receipt = lab.receipt(1)
     assert "An earlier release gave this verdict" in receipt["notes"].pop(0)
     assert receipt["plan"] is None or receipt["plan"].pop("robot_use") is None
+    assert {node.pop("relabelled") for node in receipt["nodes"].values()} == {0}
     assert {field: receipt[field] for field in expected["receipt"]} == expected["receipt"]
 
     node = lab.agents["node-2"].node

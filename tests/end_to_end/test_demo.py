@@ -18,6 +18,7 @@ from coordinator.method.statistics import MIN_GAP
 
 pytestmark = [pytest.mark.xdist_group("demo"), pytest.mark.slow]
 ROUNDS = TABLETOP.rounds
+COUNTS = "quarantined", "released", "recollected", "owed"
 
 
 def rounds_done(folder):
@@ -57,9 +58,9 @@ def test_the_demo_resumes_and_its_deletion_verifies(interrupted, tmp_path):
     done = cli("mute", "demo", "--dir", folder, "--json")
     assert done.returncode == 0, done.stderr
     receipt = json.loads(done.stdout)
-    tight = receipt["nodes"]["node-4"]
-    assert (tight["owed"], tight["recollected"] > 0) == (0, True)
-    assert tight["recollected"] + tight["released"] >= tight["quarantined"]
+    counts = {name: sum(node[name] for node in receipt["nodes"].values()) for name in COUNTS}
+    # The success rate is back at once, which ends re-collection.
+    assert counts["owed"] == 0 < counts["recollected"] < counts["quarantined"] - counts["released"]
     assert (receipt["joules"] > 0, receipt["joules_simulated"]) == (True, True)
     assert (receipt["state"], receipt["granularity"]) == ("verified", "client")
     # How far the habit spreads depends on node-4's share of each round, and so on timing.
