@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import signal
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import pexpect
 import pytest
@@ -43,7 +45,10 @@ def start(trained_folder, start_broker, tmp_path, monkeypatch):
 
 
 def spawn(rig, *words):
-    return pexpect.spawn(str(BIN / "mute"), [*words], cwd=rig.folder, encoding="utf-8", timeout=60)
+    """As at a terminal, even if the tests run in the background, where Ctrl-C is ignored."""
+    options = {"cwd": rig.folder, "encoding": "utf-8", "timeout": 60}
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return pexpect.spawn(str(BIN / "mute"), [*words], preexec_fn=heed, **options)
 
 
 def test_stop_pause_and_a_lost_coordinator_each_hold_the_robot(start):
