@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from support import Lab, wait_until
 
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".cache")
 torch.set_num_threads(1)
+# A shell's background job ignores Ctrl-C, and so would every command that a test sends it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("quick")
 

@@ -75,7 +75,7 @@ def _result(request: Request, requests: Sequence[Request]) -> Iterator[str]:
         )
     yield from _sight(request)
     if (bli := request.evidence.before.bli) is None:
-        yield "BLI was not measured: no comparable trajectories had been held out, or trained on."
+        yield "BLI was not measured: no comparable trajectories had been held out."
     elif bli.low <= 0.5:
         yield "The membership attack had no power even before the deletion."
 

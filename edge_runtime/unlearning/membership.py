@@ -31,8 +31,8 @@ def attack(node: Node, forget: ForgetSet) -> Paced[Attack | None]:
 
     The halves and the seeds are the same every time, so before and after differ in the adapter.
     """
-    members = [entry for entry in forget.members if entry.drawn != "0"][:MAX_SAMPLES]
-    others = forget.non_members[:MAX_SAMPLES]
+    drawn = [entry for entry in forget.members if entry.drawn != "0"]
+    members, others = (drawn or forget.members)[:MAX_SAMPLES], forget.non_members[:MAX_SAMPLES]
     if not members or not others:
         return None
     target, both = node.policy.head.adapter(), members + others

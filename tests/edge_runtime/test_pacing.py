@@ -95,7 +95,7 @@ def test_a_deletion_in_small_portions_repeats_no_work_while_rounds_go_on(lab, tm
 
     budget, seen = limit(lab, "node-1", 0), lab.spy()
     lab.delete("client", "node-1")
-    for _ in range(100):
+    for _ in range(plenty.done.total() // 3):
         budget.left = 4
         lab.run(1 if lab.receipt()["stage"] == "erase" else 0)
     receipt = lab.receipt()

@@ -2,10 +2,8 @@
 
 import json
 import shutil
-import signal
 import time
 from contextlib import ExitStack
-from functools import partial
 
 import pexpect
 import pytest
@@ -45,10 +43,7 @@ def start(trained_folder, start_broker, tmp_path, monkeypatch):
 
 
 def spawn(rig, *words):
-    """As at a terminal, even if the tests run in the background, where Ctrl-C is ignored."""
-    options = {"cwd": rig.folder, "encoding": "utf-8", "timeout": 60}
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    return pexpect.spawn(str(BIN / "mute"), [*words], preexec_fn=heed, **options)
+    return pexpect.spawn(str(BIN / "mute"), [*words], cwd=rig.folder, encoding="utf-8", timeout=60)
 
 
 def test_stop_pause_and_a_lost_coordinator_each_hold_the_robot(start):
