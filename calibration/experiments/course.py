@@ -52,6 +52,7 @@ def plot(file: Path, rows: list[Row]) -> None:
         panel.axvline(request, color="black", linewidth=0.6)
         panel.text(request, 1.02, " deletion", fontsize="small")
         panel.set(title=title, xlabel="Round", ylim=(-0.03, 1.1))
+        panel.locator_params(axis="x", integer=True)
         panel.spines[["top", "right"]].set_visible(False)
     figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=len(LINES))
     figure.savefig(file, dpi=110)
