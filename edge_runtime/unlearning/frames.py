@@ -20,16 +20,16 @@ def recorded(node: Node, piece: Piece) -> Features:
     return take(node.features.of(piece.entry), piece.rows)
 
 
-def relabelled(node: Node, piece: Piece, seed: int, task: str | None = None) -> Features:
-    """The piece's frames, with the loaded adapter's actions there, for its own task or `task`."""
-    seen, _, instruction = decisions(node, piece, task)
+def relabelled(node: Node, piece: Piece, seed: int) -> Features:
+    """The piece's frames, with the loaded adapter's actions there."""
+    seen, _, instruction = decisions(node, piece)
     return node.policy.encode(seen, instruction, planned(node.policy, seen, instruction, seed))
 
 
 def decisions(
     node: Node, piece: Piece, task: str | None = None
 ) -> tuple[Observations, Floats, str]:
-    """What was seen, the chunks that were recorded, and the instruction."""
+    """What was seen, the chunks that were recorded, and its own instruction or `task`'s."""
     seen, chunks = node.store.load(piece.entry).decisions(node.policy.horizon, node.policy.replan)
     return seen[piece.rows], chunks[piece.rows], node.world.tasks[task or piece.entry.task]
 
