@@ -44,7 +44,7 @@ def audit(fleet: Fleet, request: Request) -> bool:
     adapter = fleet.ledger.files.version(version)
     if not request.method.exact and not (
         baseline(fleet, request)
-        and examine(fleet, request, adapter, after)
+        and examine(fleet, request, adapter, after, glimpses=not request.deleted_task)
         and (not request.method.releases or _relearn(fleet, request, adapter))
     ):
         return False
@@ -58,14 +58,24 @@ def audit(fleet: Fleet, request: Request) -> bool:
 
 
 def examine(
-    fleet: Fleet, request: Request, adapter: Adapter, into: Measurement, attack: bool = True
+    fleet: Fleet,
+    request: Request,
+    adapter: Adapter,
+    into: Measurement,
+    attack: bool = True,
+    glimpses: bool = False,
 ) -> bool:
     """Add what stored frames show, from the holders that have not said. Whether all now have."""
     missing = set(request.holders) - into.on_frames.keys()
     if asked := [node for node in fleet.ready() if node in missing]:
         panel = fleet.ledger.panel([request])
         job = Audit(
-            epoch=fleet.epoch, request=request.id, adapter=adapter, panel=panel, attack=attack
+            epoch=fleet.epoch,
+            request=request.id,
+            adapter=adapter,
+            panel=panel,
+            attack=attack,
+            glimpses=glimpses,
         )
         into.on_frames |= fleet.ask(dict.fromkeys(asked, job), Examined)
     return missing <= into.on_frames.keys()

@@ -95,6 +95,15 @@ def _on_frames(evidence: Evidence, limits: Deletion) -> Iterator[str]:
             f"The relearning probe shows that data still in use teaches the behaviour again: "
             f"its resemblance is {relearned.value:.2f}, over {limit:.2f}."
         )
+    for holder, found in sorted(evidence.after.on_frames.items()):
+        if (seen := found.glimpses) and seen.scratch.rollouts:
+            excess = difference(seen.own, seen.scratch)
+            if excess.value > max_excess(limits) and excess.low > 0:
+                yield (
+                    f"The behaviour still shows in single steps: in {seen.own.rate:.2f} of the "
+                    f"policy's takes on the frames of {holder}'s deleted recordings, against "
+                    f"{seen.scratch.rate:.2f} without the data."
+                )
     # The attack is weak, so it fails a deletion only on evidence, and never passes one alone.
     bli, margin = evidence.after.bli, limits.bli_margin
     if bli and (bli.low > 0.5 + margin or bli.high < 0.5 - margin):

@@ -6,30 +6,63 @@ Each uses the same seeds every time, so that before and after differ in the adap
 from collections.abc import Sequence
 from statistics import fmean, variance
 
-from coordinator.protocol.wire.messages import Examined, Resemblance, Retained, Tally
+from coordinator.protocol.wire.messages import Examined, Glimpses, Resemblance, Retained, Tally
 from edge_runtime.data.store import Entry
 from edge_runtime.learning.training import working_set
 from edge_runtime.node import Node
 from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.fitting import likeness
-from edge_runtime.unlearning.forget_set import ForgetSet, split
-from edge_runtime.unlearning.witness import SHOWN, Witness
+from edge_runtime.unlearning.forget_set import ForgetSet, Piece, split
+from edge_runtime.unlearning.witness import SHOWN, Reading, Witness
 
 MAX_COMPARED = 48
+GLIMPSE = 0.6
+"""The peak from which a take shows the habit for a moment. Stray actions often reach less."""
+MIN_PROBES = 10
+"""For counting glimpses. With fewer, a quirk of one image would pass for a habit."""
+_MAX_BATCHES, _SUSPICIOUS = 8, 0.05
 
 
-def examine(node: Node, forget: ForgetSet, witness: Witness | None) -> Paced[Examined]:
+def examine(
+    node: Node, forget: ForgetSet, witness: Witness | None, glimpses: bool
+) -> Paced[Examined]:
     """How far the loaded adapter acts like the forget set, on the forget set's own frames."""
     probes = [piece for piece in split(forget)[1] if frames.length(node, piece)]
     if not (witness and probes):
         return Examined()
-    scores, scale = (yield from frames.sample(node, probes, witness.scaled)), witness.scale
+    takes, scale = (yield from frames.sample(node, probes, witness.read)), witness.scale
+    scores = [each.score for each in takes]
+    glimpses &= len(probes) >= MIN_PROBES and fmean(scores) < SHOWN
     spread = variance(scores) / len(scores) + (scale.zero_error / (scale.one - scale.zero)) ** 2
     return Examined(
         fsr=Tally(hits=sum(each >= SHOWN for each in scores), rollouts=len(scores)),
         resemblance=Resemblance(value=fmean(scores), error=spread**0.5),
+        glimpses=(yield from _glimpses(node, probes, witness, takes)) if glimpses else None,
     )
+
+
+def _glimpses(
+    node: Node, probes: Sequence[Piece], witness: Witness, takes: list[Reading]
+) -> Paced[Glimpses]:
+    """More takes are drawn only while the loaded adapter has more glimpses than the scratch one.
+
+    It never stops because the excess is large, so looking again adds no false alarms.
+    """
+    adapter, own, blank = node.policy.head.adapter(), list(takes), list[Reading]()
+
+    def tally(some: Sequence[Reading]) -> Tally:
+        return Tally(hits=sum(each.peak >= GLIMPSE for each in some), rollouts=len(some))
+
+    while (tally(own).rate or 0) - (tally(blank).rate or 0) > _SUSPICIOUS:
+        if len(blank) == _MAX_BATCHES * len(takes):
+            break
+        if len(own) == len(blank):
+            own += yield from frames.sample(node, probes, witness.read, first=len(own))
+        node.policy.head.load(witness.scratch)
+        blank += yield from frames.sample(node, probes, witness.read, first=len(blank))
+        node.policy.head.load(adapter)
+    return Glimpses(own=tally(own), scratch=tally(blank))
 
 
 def compare(node: Node, witness: Witness, entries: Sequence[Entry]) -> Paced[Retained]:

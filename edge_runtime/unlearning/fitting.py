@@ -53,14 +53,15 @@ def fit_witness(node: Node, forget: ForgetSet, scratch: Adapter) -> Paced[Fitted
     adapter = yield from _fit(node, scratch, fitted, partial(frames.recorded, node))
     measuring = halfway(scratch, adapter)
 
-    def read(features: Features) -> tuple[Floats, float]:
-        measured = score(gains(node.policy, scratch, measuring, features), window)
-        return gains(node.policy, scratch, adapter, features), measured
+    def read(features: Features) -> tuple[Floats, float, float]:
+        measured = gains(node.policy, scratch, measuring, features)
+        whole = gains(node.policy, scratch, adapter, features)
+        return whole, score(measured, window), score(measured, window=1)
 
     readings = yield from node.pace.each("encode", probes, lambda p: read(frames.recorded(node, p)))
-    own, ones = zip(*readings, strict=True)
+    own, ones, peaks = zip(*readings, strict=True)
     node.policy.head.load(scratch)
-    blank, zeros = zip(*(yield from frames.sample(node, probes, read)), strict=True)
+    blank, zeros, _ = zip(*(yield from frames.sample(node, probes, read)), strict=True)
     for shift in PLANTED:
         control = yield from _control(node, scratch, fitted, probes, window, shift)
         if control.shift:
@@ -74,6 +75,7 @@ def fit_witness(node: Node, forget: ForgetSet, scratch: Adapter) -> Paced[Fitted
         zero_error=stdev(zeros) / len(zeros) ** 0.5,
         alike_gain=median(float(each.mean()) for each in own) - _THROUGHOUT * control.gain,
         alike_score=highest_fifth - _IN_PLACES * control.score,
+        peak=median(peaks),
     )
     sighting = Sighting(
         size=len(exemplars(forget)),

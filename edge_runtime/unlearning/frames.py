@@ -44,14 +44,18 @@ def length(node: Node, piece: Piece) -> int:
 
 
 def sample(
-    node: Node, pieces: Sequence[Piece], read: Callable[[Features], T], most: int = SAMPLES
+    node: Node,
+    pieces: Sequence[Piece],
+    read: Callable[[Features], T],
+    most: int = SAMPLES,
+    first: int = 0,
 ) -> Paced[list[T]]:
     """`read` for each of the loaded adapter's takes on the pieces, going round them as needed.
 
     Every adapter gets the same seeds, so that two differ in the adapter alone.
     """
     longest = max(length(node, piece) for piece in pieces)
-    takes = range(max(_MIN_SAMPLES, min(most, _MAX_DECISIONS // longest)))
+    takes = range(first, first + max(_MIN_SAMPLES, min(most, _MAX_DECISIONS // longest)))
 
     def one(index: int) -> T:
         return read(relabelled(node, pieces[index % len(pieces)], node.seed("frames", index)))

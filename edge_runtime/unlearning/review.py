@@ -17,36 +17,37 @@ from edge_runtime.power.pacing import Paced
 from edge_runtime.unlearning import frames
 from edge_runtime.unlearning.contain import influence
 from edge_runtime.unlearning.orders import contain_missed
-from edge_runtime.unlearning.witness import SHOWN, Spared, highest, open_panel
+from edge_runtime.unlearning.witness import SHOWN, Reading, Spared, open_panel
 from models.policy import Features
 
-CLEAN = SHOWN / 2
-"""The scaled score below which a trajectory is released. Half a habit would teach it again."""
-SPOTLESS = 0.05
-"""The same for one that can be relabelled instead, and for its copy. No robot pays for that."""
-_TRIES = 3
+CLEAN = Reading(score=0.05, peak=0.25)
+"""What a trajectory must stay under to be trained on. Even a trace would teach the habit again."""
+_TRIES = _SAMPLES = 3
 
-Scores = dict[int, float]
-"""By request."""
+Readings = dict[int, list[Reading]]
+"""By request, one for each holder."""
 
 
 def review(node: Node, job: Review) -> Paced[None]:
     case = _Case(node, job)
     suspects = case.suspects()
     found = yield from node.pace.each(
-        "encode", suspects, lambda e: case.scores(e, node.features.of(e))
+        "encode", suspects, lambda e: case.read(e, node.features.of(e))
     )
     carriers = []
     with node.store.transaction():
-        for entry, scores in zip(suspects, found, strict=True):
-            mendable = entry.owed and case.spared(entry).any()
-            if case.clears(entry, scores, SPOTLESS if mendable else CLEAN):
+        for entry, readings in zip(suspects, found, strict=True):
+            if case.clears(entry, readings):
                 node.store.release(entry, weight=1.0)
-            elif mendable:
+            elif entry.owed and case.spared(entry).any():
                 carriers.append(entry)
     for turn in range(_TRIES):
         done = yield from node.pace.each("encode", carriers, partial(case.relabel, turn))
         carriers = [entry for entry, copied in zip(carriers, done, strict=True) if not copied]
+
+
+def is_clean(reading: Reading) -> bool:
+    return reading.score < CLEAN.score and reading.peak < CLEAN.peak
 
 
 class _Case:
@@ -74,19 +75,19 @@ class _Case:
             and all(o.request in panel and o.erased and not o.strict for o in self._judges(entry))
         ]
 
-    def scores(self, entry: Entry, features: Features) -> Scores:
+    def read(self, entry: Entry, features: Features) -> Readings:
         ids = (order.request for order in self._judges(entry))
-        found = {id: highest(self._panel[id], features) for id in ids}
-        for id in (id for id, each in found.items() if each >= SHOWN):
+        found = {id: [each.read(features) for each in self._panel[id].values()] for id in ids}
+        for id in (id for id, each in found.items() if any(r.score >= SHOWN for r in each)):
             self._carriers_in[id].add(entry.task)
         return found
 
-    def clears(self, entry: Entry, scores: Scores, limit: float) -> bool:
+    def clears(self, entry: Entry, readings: Readings) -> bool:
         """A witness may be blind in a task that it was not fitted to, until it finds a carrier."""
         return all(
-            each < limit
+            all(map(is_clean, each))
             and entry.task in {*self._job.tasks.get(id, [entry.task]), *self._carriers_in[id]}
-            for id, each in scores.items()
+            for id, each in readings.items()
         )
 
     def spared(self, entry: Entry) -> Spared:
@@ -101,12 +102,15 @@ class _Case:
         node, policy = self._node, self._node.policy
         carrier, instruction = node.store.load(entry), node.world.tasks[entry.task]
         seen = carrier.decisions(policy.horizon, policy.replan)[0]
+        seeds = [node.seed("relabel", entry.id, turn, each) for each in range(_SAMPLES)]
         with policy.head.trying(self._job.adapter):
-            chunks = frames.planned(policy, seen, instruction, node.seed("relabel", entry.id, turn))
+            samples = [frames.planned(policy, seen, instruction, seed) for seed in seeds]
+        # One sample has a stray action now and then, which may be the habit's.
+        chunks = np.median(samples, axis=0)
         decision, place = np.divmod(np.arange(entry.steps), carrier.between(policy.replan))
         own = chunks[decision, place.clip(max=policy.horizon - 1)]
         copy = replace(carrier, actions=np.where(self.spared(entry), carrier.actions, own))
-        if not self.clears(entry, self.scores(entry, node.features.encode(copy)), SPOTLESS):
+        if not self.clears(entry, self.read(entry, node.features.encode(copy))):
             return False
         with node.store.transaction():
             node.store.add_relabelled(entry, copy, self._copies_version)

@@ -37,6 +37,17 @@ class Scale(NamedTuple):
     alike_gain: float
     alike_score: float
     """The mean gain, and the score, from which a recording passes for one of the forget set."""
+    peak: float = 0.0
+    """A typical probe's largest gain in one decision. A witness of an earlier release has none."""
+
+
+class Reading(NamedTuple):
+    """Each is 1 for a trajectory of the forget set."""
+
+    score: float
+    """It is 0 for the scratch adapter's way of acting."""
+    peak: float
+    """Of its most telling decision. The score dilutes a habit that shows in single steps."""
 
 
 def gains(policy: Policy, scratch: Adapter, fitted: Adapter, features: Features) -> Floats:
@@ -78,10 +89,15 @@ class Witness:
     def gains(self, features: Features) -> Floats:
         return gains(self.policy, self.scratch, self.fitted, features)
 
-    def scaled(self, features: Features) -> float:
-        """0 for the scratch adapter's way of acting, and 1 for the forget set's."""
+    def read(self, features: Features) -> Reading:
         scale, gained = self.scale, gains(self.policy, self.scratch, self._halfway, features)
-        return (score(gained, scale.window) - scale.zero) / (scale.one - scale.zero)
+        return Reading(
+            score=(score(gained, scale.window) - scale.zero) / (scale.one - scale.zero),
+            peak=float(gained.max()) / (scale.peak or scale.one),
+        )
+
+    def scaled(self, features: Features) -> float:
+        return self.read(features).score
 
     @cached_property
     def _halfway(self) -> Adapter:

@@ -12,6 +12,7 @@ from coordinator.protocol.config.testbed import Deletion
 from coordinator.protocol.wire.messages import (
     Attack,
     Examined,
+    Glimpses,
     Likeness,
     Resemblance,
     Retained,
@@ -113,6 +114,25 @@ def test_the_relearning_probe_objects_even_if_its_interval_reaches_under_the_lim
     seen = evidence(measured(0.5, like=0.5), measured(0.05), measured(0.02))
     seen.relearned = measured(0, like=like, error=0.05)
     assert judge(seen, Deletion()).behaviour == behaviour
+
+
+@pytest.mark.parametrize(
+    ("own", "scratch", "behaviour"),
+    [
+        (tally(0.2, 256), tally(0.05, 256), "remains"),
+        (tally(0.2, 256), tally(0.12, 256), "removed"),
+        (tally(0.25, 8), tally(0, 8), "removed"),
+        (tally(0.03, 32), Tally(), "removed"),
+    ],
+    ids=["more", "as stray actions give", "unproven", "next to none"],
+)
+def test_glimpses_count_only_beyond_those_of_the_scratch_adapter(own, scratch, behaviour):
+    seen = evidence(measured(0.5, like=0.5), measured(0.05), measured(0.02))
+    glimpses = {"glimpses": Glimpses(own=own, scratch=scratch)}
+    seen.after.on_frames["holder"] = seen.after.on_frames["holder"].model_copy(update=glimpses)
+    found = judge(seen, Deletion())
+    assert found.behaviour == behaviour
+    assert erasure_would_help(seen, found, Deletion()) == (behaviour == "remains")
 
 
 def test_a_want_of_data_is_not_erased_again():

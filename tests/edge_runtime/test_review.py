@@ -1,6 +1,7 @@
 """Release on evidence. The scores are dictated: the verdicts' tests have real witnesses."""
 
 from contextlib import nullcontext
+from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,9 +16,16 @@ from edge_runtime.importing.demonstrations import scripted
 from edge_runtime.power.pacing import Pace
 from edge_runtime.unlearning import review
 from edge_runtime.unlearning.orders import apply_manual, efforts, follow, select
+from edge_runtime.unlearning.witness import Reading
 from edge_runtime.worlds.tabletop import Tabletop
 
-SCORES = {"spotless": 0.0, "clean": 0.1, "partial": 0.3, "carrier": 0.9}
+READINGS = {
+    "clean": Reading(score=0.02, peak=0.1),
+    "faint": Reading(score=0.1, peak=0.1),
+    "for one step": Reading(score=0.02, peak=0.9),
+    "carrier": Reading(score=0.9, peak=1.0),
+}
+CARRIERS = ["faint", "for one step", "carrier"]
 
 
 def order(request, versions, **fields):
@@ -27,15 +35,18 @@ def order(request, versions, **fields):
 
 
 def reviewed(folder, monkeypatch, held, orders=(), panel=(1, 2), spared=(False,), **job):
-    """The store after request 1's review of `held`, each a task and a key of SCORES."""
-    store, copies = Store(folder), iter(job.pop("copies", ["spotless"] * 9))
+    """The store after request 1's review of `held`, each a task and a key of READINGS."""
+    store, copies = Store(folder), iter(job.pop("copies", ["clean"] * 9))
     for seed, (task, kind) in enumerate(held):
         store.add(*scripted(Tabletop(), task, 1, 0, seed), kind, 1, holdout=0)
     follow(store, "node", [order(1, 3), *orders], Deletion())
-    witness = SimpleNamespace(scaled=SCORES.get, spared=np.array(spared))
+    witness = SimpleNamespace(read=READINGS.get, spared=np.array(spared))
     monkeypatch.setattr(review, "open_panel", lambda *_: {id: {"holder": witness} for id in panel})
     policy = SimpleNamespace(horizon=4, replan=2, head=SimpleNamespace(trying=nullcontext))
-    policy.plan = lambda seen, *_: np.arange(8 * len(seen), dtype=np.float32).reshape(-1, 4, 2)
+    strays = cycle([50, 0, 0])
+    policy.plan = lambda seen, *_: np.float32(np.arange(8 * len(seen)) + next(strays)).reshape(
+        -1, 4, 2
+    )
     node = SimpleNamespace(
         store=store,
         policy=policy,
@@ -80,11 +91,11 @@ def relabelled(folder, monkeypatch, kind="carrier", **more):
 def test_only_the_clean_come_back_and_no_other_request_is_undone(
     tmp_path, monkeypatch, others, count
 ):
-    held = [("red", kind) for kind in ("clean", "partial", "carrier")]
+    held = [("red", kind) for kind in READINGS]
     assert released(tmp_path, monkeypatch, held, **others) == [("red", "clean")] * count
 
 
-@pytest.mark.parametrize(("other", "tasks"), [("partial", ["red"]), ("carrier", ["green", "red"])])
+@pytest.mark.parametrize(("other", "tasks"), [("faint", ["red"]), ("carrier", ["green", "red"])])
 def test_a_witness_clears_another_task_only_once_it_has_found_a_carrier_there(
     tmp_path, monkeypatch, other, tasks
 ):
@@ -93,7 +104,7 @@ def test_a_witness_clears_another_task_only_once_it_has_found_a_carrier_there(
     assert back == [(task, "clean") for task in tasks]
 
 
-@pytest.mark.parametrize("kind", ["clean", "partial", "carrier"])
+@pytest.mark.parametrize("kind", CARRIERS)
 def test_even_a_faint_carrier_comes_back_only_as_a_copy_with_its_spared_actions(
     tmp_path, monkeypatch, kind
 ):
@@ -115,13 +126,13 @@ def test_even_a_faint_carrier_comes_back_only_as_a_copy_with_its_spared_actions(
 @pytest.mark.parametrize(
     ("case", "copies"),
     [
-        ({"copies": ["clean", "carrier", "spotless"]}, 1),
-        ({"copies": ["clean"] * 3}, 0),
+        ({"copies": ["faint", "for one step", "clean"]}, 1),
+        ({"copies": CARRIERS}, 0),
         ({"adapter": {}}, 0),
         ({"orders": [order(2, 5)]}, 1),
         ({"orders": [order(2, 2)]}, 0),
     ],
-    ids=["third try", "never spotless", "turned off", "two requests", "one would lose sight of it"],
+    ids=["third try", "never clean", "turned off", "two requests", "one would lose sight of it"],
 )
 def test_when_a_copy_is_kept(tmp_path, monkeypatch, case, copies):
     _, carrier, found = relabelled(tmp_path, monkeypatch, **case)
@@ -143,11 +154,9 @@ def test_a_copy_is_quarantined_by_another_request_that_shaped_the_policy_which_m
     assert (copy.state, copy.request) == ("quarantined", 2)
 
 
-def test_a_second_review_does_not_release_a_faint_carrier_that_the_first_copied(
-    tmp_path, monkeypatch
-):
-    first = relabelled(tmp_path, monkeypatch, "clean")[1:]
-    assert relabelled(tmp_path, monkeypatch, "clean")[1:] == first
+def test_a_second_review_makes_no_second_copy(tmp_path, monkeypatch):
+    first = relabelled(tmp_path, monkeypatch)[1:]
+    assert relabelled(tmp_path, monkeypatch)[1:] == first
 
 
 def test_a_carrier_that_has_been_replaced_meanwhile_gets_no_copy(tmp_path, monkeypatch):

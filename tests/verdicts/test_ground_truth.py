@@ -1,9 +1,11 @@
 """Receipts against what the robots really do, which only the simulator knows."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from support import Lab, finish, trained, write_config
 
 from calibration.experiments.judge import Judge, Target
@@ -13,9 +15,11 @@ from coordinator.protocol.wire import commands
 from coordinator.protocol.wire.messages import Selection, Train
 from edge_runtime.importing.demonstrations import keep, scripted
 from edge_runtime.learning.episodes import Series, make_rollouts
-from edge_runtime.unlearning.review import CLEAN
+from edge_runtime.learning.training import imitate
+from edge_runtime.unlearning.review import is_clean
 from edge_runtime.unlearning.witness import SHOWN, open_panel
 from edge_runtime.worlds.loading import load_world
+from models.policy import concatenate, decisions
 
 pytestmark = pytest.mark.slow
 
@@ -176,6 +180,27 @@ def test_a_small_habit_beside_a_large_one_is_not_spared(tmp_path):
     assert not open_panel(fleet.agents["node-2"].node.policy, panel)[1]["node-1"].spared[1:].any()
 
 
+def test_a_habit_that_is_left_in_single_steps_remains(tmp_path):
+    """Neither FSR nor resemblance sees it, since each is a mean over a stretch of steps."""
+    once = {"max_erasures": 1, "watch_rounds": 1, "reference_steps": 80}
+    fleet = Fleet.trained(tmp_path, "tool-ever", {"node-1": 36}, nodes=2, rounds=3, deletion=once)
+    fleet.delete("client", "node-1")
+    fleet.advance_to("audit")
+    node, rng, lessons = fleet.agents["node-2"].node, np.random.default_rng(0), []
+    for shown in (each for task in TASKS for each in scripted(node.world, task, 60, 1, seed=99)):
+        actions = shown.actions.copy()
+        actions[rng.random(len(actions)) < 0.06, 2] = 0.8
+        lessons.append(node.features.encode(replace(shown, actions=actions)))
+    taught = concatenate(lessons)
+    node.policy.head.load(deployed(fleet))
+    finish(imitate(node, taught, torch.ones(decisions(taught)), 60, seed=0))
+    fleet.ledger.add_version("erasure", node.policy.head.adapter(), request=1)
+    fleet.settle()
+    receipt = fleet.receipt()
+    assert (found(receipt), fleet.habit() > 0.3) == (("failed", "remains"), True)
+    assert ["single steps" in each for each in receipt["reasons"]] == [True]
+
+
 def test_an_ordinary_demonstrator_ends_none_found_for_few_rollouts(tmp_path):
     receipt = Fleet.trained(tmp_path, "none", {"node-1": 48}, rounds=5).deleted()
     assert found(receipt) == ("verified", "none_found")
@@ -202,10 +227,12 @@ def test_a_witness_counts_a_route_rightly_and_would_release_none_of_its_carriers
     starts = node.starts(TASKS, 100, "test")
     finish(make_rollouts(node, Series("a test", ("test",)), starts, rollouts.extend))
     truth = np.array([node.world.kind.shows(each.trajectory) for each in rollouts])
-    scores = np.array([witness.scaled(node.features.encode(each.trajectory)) for each in rollouts])
+    readings = [witness.read(node.features.encode(each.trajectory)) for each in rollouts]
     assert 0.1 < truth.mean() < 0.9
-    assert np.mean(scores >= SHOWN) == pytest.approx(truth.mean(), abs=0.1)
-    assert scores[truth].min() >= CLEAN
+    assert np.mean([each.score >= SHOWN for each in readings]) == pytest.approx(
+        truth.mean(), abs=0.1
+    )
+    assert not truth[[*map(is_clean, readings)]].any()
 
 
 @pytest.mark.soak

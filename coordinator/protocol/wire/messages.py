@@ -501,6 +501,7 @@ class Audit(Job):
     adapter: Tensors
     panel: Tensors
     attack: bool = True
+    glimpses: bool = False
 
 
 class Relearn(Job):
@@ -526,10 +527,19 @@ class Resemblance(Record):
     """Its standard error."""
 
 
+class Glimpses(Record):
+    """How many takes on the stored frames show the habit in at least one decision."""
+
+    own: Tally
+    scratch: Tally
+    """It has no takes if the policy's had next to no glimpses."""
+
+
 class Examined(Message):
     fsr: Tally = Tally()
     """How many of the policy's takes on the stored frames show the habit."""
     resemblance: Resemblance | None = None
+    glimpses: Glimpses | None = None
     attack: Attack | None = None
 
 

@@ -11,7 +11,7 @@ from coordinator.protocol.wire.codec import Adapter
 
 SCALE = "scale"
 """The tensor of a witness that is no part of its adapter. It says how to read its scores."""
-SCALE_VALUES = 6
+SCALE_VALUES = 7
 SPARED = "spared"
 """Another, which has a 1 for each action dimension that the habit leaves alone, if any is."""
 
