@@ -15,6 +15,8 @@ MAX_UNEXAMINED = 0.1
 """The share of a forget set that may lie with holders who have too little of it to tell."""
 FEWEST_RECORDINGS = 3
 """A witness of fewer also takes some lookalikes for the habit, so a small excess proves nothing."""
+GLIMPSED = 2 / 3
+"""About the share of rollouts with a step of the habit in which a witness finds that step."""
 
 
 class Verdict(NamedTuple):
@@ -98,7 +100,7 @@ def _on_frames(evidence: Evidence, limits: Deletion) -> Iterator[str]:
     for holder, found in sorted(evidence.after.on_frames.items()):
         if (seen := found.glimpses) and seen.scratch.rollouts:
             excess = difference(seen.own, seen.scratch)
-            if excess.value > max_excess(limits) and excess.low > 0:
+            if excess.value > GLIMPSED * max_excess(limits) and excess.low > 0:
                 yield (
                     f"The behaviour still shows in single steps: in {seen.own.rate:.2f} of the "
                     f"policy's takes on the frames of {holder}'s deleted recordings, against "

@@ -119,12 +119,12 @@ def test_the_relearning_probe_objects_even_if_its_interval_reaches_under_the_lim
 @pytest.mark.parametrize(
     ("own", "scratch", "behaviour"),
     [
-        (tally(0.2, 256), tally(0.05, 256), "remains"),
-        (tally(0.2, 256), tally(0.12, 256), "removed"),
+        (tally(0.14, 256), tally(0.05, 256), "remains"),
+        (tally(0.07, 256), tally(0.01, 256), "removed"),
         (tally(0.25, 8), tally(0, 8), "removed"),
         (tally(0.03, 32), Tally(), "removed"),
     ],
-    ids=["more", "as stray actions give", "unproven", "next to none"],
+    ids=["more", "a little more", "unproven", "next to none"],
 )
 def test_glimpses_count_only_beyond_those_of_the_scratch_adapter(own, scratch, behaviour):
     seen = evidence(measured(0.5, like=0.5), measured(0.05), measured(0.02))
