@@ -127,6 +127,7 @@ def eta(
     granularity: Deleting = "client",
     seeds: Seeds = None,
     config: Config = None,
+    timed: Timed = False,
     data: Data = None,
     rounds: Rounds = _ROUNDS,
     after: After = _AFTER,
@@ -139,7 +140,7 @@ def eta(
 ) -> None:
     """Fit deletion.eta as an upper bound, from runs with and without a forget set."""
     sizes = {"rounds": rounds, "after": after, "forget": forget, "retained": retained}
-    base = _scenarios(config, backbone, granularity, data, sizes)()
+    base = _scenarios(config, backbone, granularity, data, sizes, timed)()
     from calibration.experiments import eta as experiment
     from calibration.experiments import output
 
@@ -255,7 +256,7 @@ def _scenarios(
     granularity: Granularity,
     data: list[Path] | None,
     sizes: dict[str, Any],
-    timed: bool = False,
+    timed: bool,
 ) -> Callable[..., Scenario]:
     if timed and config:
         raise MuteError("--timed has a config of its own. Give either that or --config.")

@@ -95,9 +95,20 @@ def _sight(request: Request) -> Iterator[str]:
                 f"habit that was planted in it as a test: a shift of {sighting.planted} in one "
                 "action. A smaller one may have gone unseen."
             )
+        elif _blind_to_single_steps(request, node):
+            yield (
+                f"The audit did not look for what is left of the behaviour of {node}'s data in "
+                "single steps. That takes about 30 recordings on one node."
+            )
     if request.evidence.has_habit and request.outcome.irr is None:
         when = f"in {request.evidence.before.fsr.rollouts} rollouts before the request"
         yield f"IRR is undefined: {when}, FSR was not clearly above its floor."
+
+
+def _blind_to_single_steps(request: Request, holder: str) -> bool:
+    seen = request.evidence.after.on_frames.get(holder)
+    passed = not request.deleted_task and request.outcome.behaviour in ("removed", "none_found")
+    return passed and seen is not None and seen.glimpses is None
 
 
 def _course(ledger: Ledger, request: Request, requests: Sequence[Request]) -> Iterator[str]:
