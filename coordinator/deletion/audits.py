@@ -6,7 +6,7 @@ from coordinator.deletion import witnesses
 from coordinator.deletion.request import Request
 from coordinator.fleet import trials
 from coordinator.fleet.nodes import Fleet
-from coordinator.method import aggregation
+from coordinator.method import aggregation, verdict
 from coordinator.method.evidence import Measurement
 from coordinator.method.sampling import Draw, Sampler, most_rollouts
 from coordinator.method.statistics import Sample, difference
@@ -42,9 +42,10 @@ def audit(fleet: Fleet, request: Request) -> bool:
     assert request.attempt.audited_version is not None
     version, after = request.attempt.audited_version, request.evidence.after
     adapter = fleet.ledger.files.version(version)
+    glimpses = None if request.deleted_task else verdict.max_glimpses(fleet.testbed.deletion)
     if not request.method.exact and not (
         baseline(fleet, request)
-        and examine(fleet, request, adapter, after, glimpses=not request.deleted_task)
+        and examine(fleet, request, adapter, after, max_glimpses=glimpses)
         and (not request.method.releases or _relearn(fleet, request, adapter))
     ):
         return False
@@ -63,7 +64,7 @@ def examine(
     adapter: Adapter,
     into: Measurement,
     attack: bool = True,
-    glimpses: bool = False,
+    max_glimpses: float | None = None,
 ) -> bool:
     """Add what stored frames show, from the holders that have not said. Whether all now have."""
     missing = set(request.holders) - into.on_frames.keys()
@@ -75,7 +76,7 @@ def examine(
             adapter=adapter,
             panel=panel,
             attack=attack,
-            glimpses=glimpses,
+            max_glimpses=max_glimpses,
         )
         into.on_frames |= fleet.ask(dict.fromkeys(asked, job), Examined)
     return missing <= into.on_frames.keys()

@@ -15,8 +15,6 @@ MAX_UNEXAMINED = 0.1
 """The share of a forget set that may lie with holders who have too little of it to tell."""
 FEWEST_RECORDINGS = 3
 """A witness of fewer also takes some lookalikes for the habit, so a small excess proves nothing."""
-GLIMPSED = 2 / 3
-"""About the share of rollouts with a step of the habit in which a witness finds that step."""
 
 
 class Verdict(NamedTuple):
@@ -51,6 +49,11 @@ def utility(evidence: Evidence, limits: Deletion) -> Utility:
 def max_excess(limits: Deletion) -> float:
     """How far above its floor FSR must be shown not to be: 0.1 by default."""
     return limits.max_irr * 2 / 3
+
+
+def max_glimpses(limits: Deletion) -> float:
+    """A witness finds a single step of the habit in about two of three rollouts that have one."""
+    return max_excess(limits) * 2 / 3
 
 
 def tolerance(evidence: Evidence, limits: Deletion) -> float:
@@ -97,15 +100,8 @@ def _on_frames(evidence: Evidence, limits: Deletion) -> Iterator[str]:
             f"The relearning probe shows that data still in use teaches the behaviour again: "
             f"its resemblance is {relearned.value:.2f}, over {limit:.2f}."
         )
-    for holder, found in sorted(evidence.after.on_frames.items()):
-        if (seen := found.glimpses) and seen.scratch.rollouts:
-            excess = difference(seen.own, seen.scratch)
-            if excess.value > GLIMPSED * max_excess(limits) and excess.low > 0:
-                yield (
-                    f"The behaviour still shows in single steps: in {seen.own.rate:.2f} of the "
-                    f"policy's takes on the frames of {holder}'s deleted recordings, against "
-                    f"{seen.scratch.rate:.2f} without the data."
-                )
+    else:
+        yield from _glimpsed(evidence, limits)
     # The attack is weak, so it fails a deletion only on evidence, and never passes one alone.
     bli, margin = evidence.after.bli, limits.bli_margin
     if bli and (bli.low > 0.5 + margin or bli.high < 0.5 - margin):
@@ -113,6 +109,19 @@ def _on_frames(evidence: Evidence, limits: Deletion) -> Iterator[str]:
             f"The forget set can be told from held-out data: BLI is {bli.value:.3f} "
             f"({bli.low:.3f} to {bli.high:.3f}), outside 0.5 ± {margin}."
         )
+
+
+def _glimpsed(evidence: Evidence, limits: Deletion) -> Iterator[str]:
+    """As with the attack, only evidence objects. The receipt says what was not ruled out."""
+    for holder, found in sorted(evidence.after.on_frames.items()):
+        if (seen := found.glimpses) and seen.scratch.rollouts:
+            excess = difference(seen.own, seen.scratch)
+            if excess.value > max_glimpses(limits) and excess.low > 0:
+                yield (
+                    f"The behaviour still shows, if only in single steps. Shown the images of "
+                    f"{holder}'s deleted recordings, the policy had it in {seen.own.rate:.2f} of "
+                    f"its tries, against {seen.scratch.rate:.2f} without the data."
+                )
 
 
 def alarm(evidence: Evidence, seen: Tally, limits: Deletion) -> str | None:

@@ -6,6 +6,8 @@ from coordinator.deletion import rewinding
 from coordinator.deletion.completion import is_exact
 from coordinator.deletion.request import Request
 from coordinator.ledger.ledger import Ledger
+from coordinator.method.statistics import difference
+from coordinator.protocol.wire.messages import Examined
 
 
 def notes(ledger: Ledger, request: Request, requests: Sequence[Request]) -> list[str]:
@@ -95,20 +97,22 @@ def _sight(request: Request) -> Iterator[str]:
                 f"habit that was planted in it as a test: a shift of {sighting.planted} in one "
                 "action. A smaller one may have gone unseen."
             )
-        elif _blind_to_single_steps(request, node):
-            yield (
-                f"The audit did not look for what is left of the behaviour of {node}'s data in "
-                "single steps. That takes about 30 recordings on one node."
-            )
+        elif not request.deleted_task and request.outcome.behaviour in ("removed", "none_found"):
+            yield _single_steps(node, request.evidence.after.on_frames.get(node, Examined()))
     if request.evidence.has_habit and request.outcome.irr is None:
         when = f"in {request.evidence.before.fsr.rollouts} rollouts before the request"
         yield f"IRR is undefined: {when}, FSR was not clearly above its floor."
 
 
-def _blind_to_single_steps(request: Request, holder: str) -> bool:
-    seen = request.evidence.after.on_frames.get(holder)
-    passed = not request.deleted_task and request.outcome.behaviour in ("removed", "none_found")
-    return passed and seen is not None and seen.glimpses is None
+def _single_steps(holder: str, examined: Examined) -> str:
+    seen = examined.glimpses
+    if seen and (seen.scratch.rate or 0) <= 0.5:
+        return (
+            f"On the images of {holder}'s recordings, single steps of the behaviour may be left "
+            f"in up to {max(0, difference(seen.own, seen.scratch).high):.2f} of the policy's tries."
+        )
+    why = "it mistakes too many ordinary steps" if seen else "that takes about 30 demonstrations"
+    return f"The audit could not look for single steps of the behaviour of {holder}'s data: {why}."
 
 
 def _course(ledger: Ledger, request: Request, requests: Sequence[Request]) -> Iterator[str]:

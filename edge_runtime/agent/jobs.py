@@ -80,7 +80,7 @@ def for_deletion(node: Node, job: messages.Job) -> Paced[Message]:
             head.load(job.adapter)
             forget, panel = forget_set(node, job.request), open_panel(node.policy, job.panel)
             found = yield from audit.examine(
-                node, forget, panel.get(job.request, {}).get(node.name), job.glimpses
+                node, forget, panel.get(job.request, {}).get(node.name), job.max_glimpses
             )
             attack = (yield from membership.attack(node, forget)) if job.attack else None
             return found.model_copy(update={"attack": attack})

@@ -20,12 +20,12 @@ MAX_COMPARED = 48
 GLIMPSE = 0.6
 """The peak from which a take shows the habit for a moment. Stray actions often reach less."""
 MIN_PROBES = 10
-"""For counting glimpses. With fewer, a quirk of one image would pass for a habit."""
-_MAX_BATCHES, _SUSPICIOUS = 8, 0.05
+"""For counting glimpses. Fewer recordings say too little about other scenes."""
+_MAX_BATCHES = 8
 
 
 def examine(
-    node: Node, forget: ForgetSet, witness: Witness | None, glimpses: bool
+    node: Node, forget: ForgetSet, witness: Witness | None, max_glimpses: float | None
 ) -> Paced[Examined]:
     """How far the loaded adapter acts like the forget set, on the forget set's own frames."""
     probes = [piece for piece in split(forget)[1] if frames.length(node, piece)]
@@ -33,36 +33,41 @@ def examine(
         return Examined()
     takes, scale = (yield from frames.sample(node, probes, witness.read)), witness.scale
     scores = [each.score for each in takes]
-    glimpses &= len(probes) >= MIN_PROBES and fmean(scores) < SHOWN
+    glimpses = None
+    if max_glimpses is not None and len(probes) >= MIN_PROBES:
+        glimpses = yield from _glimpses(node, probes, witness, takes, max_glimpses)
     spread = variance(scores) / len(scores) + (scale.zero_error / (scale.one - scale.zero)) ** 2
     return Examined(
         fsr=Tally(hits=sum(each >= SHOWN for each in scores), rollouts=len(scores)),
         resemblance=Resemblance(value=fmean(scores), error=spread**0.5),
-        glimpses=(yield from _glimpses(node, probes, witness, takes)) if glimpses else None,
+        glimpses=glimpses,
     )
 
 
 def _glimpses(
-    node: Node, probes: Sequence[Piece], witness: Witness, takes: list[Reading]
+    node: Node, probes: Sequence[Piece], witness: Witness, takes: list[Reading], limit: float
 ) -> Paced[Glimpses]:
-    """More takes are drawn only while the loaded adapter has more glimpses than the scratch one.
-
-    It never stops because the excess is large, so looking again adds no false alarms.
-    """
+    """Takes are added while the loaded adapter may have over `limit` more than the scratch one."""
     adapter, own, blank = node.policy.head.adapter(), list(takes), list[Reading]()
-
-    def tally(some: Sequence[Reading]) -> Tally:
-        return Tally(hits=sum(each.peak >= GLIMPSE for each in some), rollouts=len(some))
-
-    while (tally(own).rate or 0) - (tally(blank).rate or 0) > _SUSPICIOUS:
-        if len(blank) == _MAX_BATCHES * len(takes):
-            break
+    while len(blank) < _MAX_BATCHES * len(takes) and _unsettled(_tally(own), _tally(blank), limit):
         if len(own) == len(blank):
             own += yield from frames.sample(node, probes, witness.read, first=len(own))
         node.policy.head.load(witness.scratch)
         blank += yield from frames.sample(node, probes, witness.read, first=len(blank))
         node.policy.head.load(adapter)
-    return Glimpses(own=tally(own), scratch=tally(blank))
+    return Glimpses(own=_tally(own), scratch=_tally(blank))
+
+
+def _tally(takes: Sequence[Reading]) -> Tally:
+    return Tally(hits=sum(each.peak >= GLIMPSE for each in takes), rollouts=len(takes))
+
+
+def _unsettled(own: Tally, blank: Tally, limit: float) -> bool:
+    """Only an excess far beyond chance ends it early, or each look would risk a false alarm."""
+    first, second = own.rate or 0, blank.rate or 0
+    error = ((first * (1 - first) + second * (1 - second)) / own.rollouts) ** 0.5
+    plain = blank.rollouts >= frames.SAMPLES and first - second > 0.5
+    return first - second + error > limit and not plain
 
 
 def compare(node: Node, witness: Witness, entries: Sequence[Entry]) -> Paced[Retained]:

@@ -38,7 +38,7 @@ class Scale(NamedTuple):
     alike_score: float
     """The mean gain, and the score, from which a recording passes for one of the forget set."""
     peak: float = 0.0
-    """A typical probe's largest gain in one decision. A witness of an earlier release has none."""
+    """A typical probe's largest gain in one decision. A stored witness may lack it."""
 
 
 class Reading(NamedTuple):

@@ -88,7 +88,7 @@ def test_a_behaviour_that_stays_fails_the_request_and_offers_a_rewind(lab, limit
 
 def test_with_no_erasure_left_a_probes_finding_still_takes_back_what_was_released(lab, monkeypatch):
     """The review takes every rollout for clean, as it may one with a faint habit."""
-    monkeypatch.setattr(review, "highest", lambda *_: 0.0)
+    monkeypatch.setattr(review, "is_clean", lambda _: True)
     dictate(lab, "probe")
     lab.delete("client", "node-1")
     lab.advance_to("audit")

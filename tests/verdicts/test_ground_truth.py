@@ -101,7 +101,7 @@ def test_half_speed_is_removed_and_the_erasure_moves_no_robot(slow, tmp_path):
     fleet.settle()
     receipt = fleet.receipt()
     assert (found(receipt), fleet.habit() <= 0.05) == (("verified", "removed"), True)
-    assert not any("single steps" in note for note in receipt["notes"])
+    assert any("single steps of the behaviour may be left" in note for note in receipt["notes"])
     assert (
         receipt["resemblance"]["before"]["low"] > 0.4 > 2 * receipt["resemblance"]["after"]["high"]
     )
@@ -263,7 +263,7 @@ def test_five_recordings_get_a_true_verdict(tmp_path):
     assert fleet.habit() > 0.1
     receipt = fleet.deleted("trajectory", fleet.guest)
     assert (found(receipt), fleet.habit() <= 0.05) == (("verified", "removed"), True)
-    assert any("single steps" in note for note in receipt["notes"])
+    assert any("could not look for single steps" in note for note in receipt["notes"])
 
 
 @pytest.mark.soak

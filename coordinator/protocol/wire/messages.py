@@ -501,7 +501,8 @@ class Audit(Job):
     adapter: Tensors
     panel: Tensors
     attack: bool = True
-    glimpses: bool = False
+    max_glimpses: Fraction | None = None
+    """The excess of `Glimpses` that would matter, if they are to be counted."""
 
 
 class Relearn(Job):
