@@ -52,7 +52,7 @@ def max_excess(limits: Deletion) -> float:
 
 
 def max_glimpses(limits: Deletion) -> float:
-    """A witness finds a single step of the habit in about two of three rollouts that have one."""
+    """Less than for FSR, since a witness misses some of the habit's single steps."""
     return max_excess(limits) * 2 / 3
 
 
