@@ -23,7 +23,9 @@ def test_both_sides_of_act_give_the_same_actions(backbone):
     assert bench("act", backbone)["action_error"]["max"] < 1e-3
 
 
-@pytest.mark.parametrize("backbone", ["minivla-nano", "pi0-nano"])
+@pytest.mark.parametrize(
+    "backbone", ["minivla-nano", pytest.param("pi0-nano", marks=pytest.mark.soak)]
+)
 def test_train_also_counts_the_fill(backbone):
     result = bench("train", backbone)
     assert 0 < result["speedup_with_fill"] < result["speedup"]

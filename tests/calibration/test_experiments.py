@@ -69,6 +69,7 @@ def test_compare_gives_each_methods_figures_and_leaves_the_configs_own_state_alo
     assert not config.with_name("state").exists()
 
 
+@pytest.mark.soak
 def test_compare_counts_every_rollout_that_a_method_takes(config, compared):
     study = Study(scenario(config).changed({"seed": 1}), config.with_name("runs"))
     for arm in "retrain", "rewind", "mute":
@@ -114,6 +115,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_figures(config, c
         )
 
 
+@pytest.mark.soak
 def test_a_sweep_on_ray_shares_the_history_and_agrees_with_a_local_run(config, compared):
     """A Ray head asks clouds' metadata services where it is, so it gets loopback and no more."""
     confined = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]

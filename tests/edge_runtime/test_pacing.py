@@ -87,6 +87,7 @@ def test_sealing_and_purging_do_not_wait_for_budget(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_a_deletion_in_small_portions_repeats_no_work_while_rounds_go_on(lab, tmp_path):
     steady = Lab(shutil.copytree(lab.folder, tmp_path / "steady"))
     plenty = limit(steady, "node-1", 10**6)

@@ -27,7 +27,7 @@ from edge_runtime.data.store import Store
 pytestmark = pytest.mark.system
 
 
-@pytest.fixture(params=["embedded", "mosquitto"])
+@pytest.fixture(params=[pytest.param("embedded", marks=pytest.mark.soak), "mosquitto"])
 def config(request, tmp_path, start_broker):
     broker = request.param
     if broker == "mosquitto":

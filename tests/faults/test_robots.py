@@ -110,7 +110,8 @@ def test_a_seal_and_a_purge_wait_for_no_episode(start):
     assert [arm.count("step") for arm in arms] == [1, 1]
 
 
-@pytest.mark.parametrize("job_s", [0.3, pytest.param(2, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("job_s", [0.3, 2])
+@pytest.mark.soak
 def test_long_jobs_and_two_kills_repeat_at_most_an_episode_each(start, job_s):
     """Every job with rollouts has 16 episodes of 10 steps or more."""
     slow = {"step_s": job_s / 16}

@@ -122,6 +122,7 @@ def test_half_speed_remains_after_retraining_even_if_a_reading_shifts(slow, tmp_
 
 
 @pytest.mark.xdist_group("slow")
+@pytest.mark.soak
 def test_a_destroyed_adapter_is_a_loss_of_skill_and_not_a_sign_of_the_data(slow, tmp_path):
     fleet = slow.copy(tmp_path)
     fleet.delete("client", "node-1")
@@ -248,7 +249,8 @@ def test_long_noisy_paths_do_not_all_look_alike(tmp_path):
     assert receipt["fsr"]["before"] > 0.5 > 0.1 > max(receipt["fsr"][k] for k in ("after", "floor"))
 
 
-@pytest.mark.parametrize("method", [pytest.param("mute", marks=pytest.mark.soak), "retrain"])
+@pytest.mark.parametrize("method", ["mute", "retrain"])
+@pytest.mark.soak
 def test_one_demonstrator_on_two_nodes_is_judged_as_one(tmp_path, method):
     fleet = Fleet.trained(tmp_path, "tool", {"node-1": 48, "node-2": 48}, retained=8)
     receipt, habit = fleet.deleted("trajectory", fleet.guest, method), fleet.habit()
