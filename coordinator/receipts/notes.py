@@ -107,9 +107,10 @@ def _sight(request: Request) -> Iterator[str]:
 def _single_steps(holder: str, examined: Examined) -> str:
     seen = examined.glimpses
     if seen and (seen.scratch.rate or 0) <= 0.5:
+        most = max(0, difference(seen.own, seen.scratch).high)
         return (
             f"On the images of {holder}'s recordings, single steps of the behaviour may be left "
-            f"in up to {max(0, difference(seen.own, seen.scratch).high):.2f} of the policy's tries."
+            f"in up to {most:.2f} more of the policy's tries than without the data."
         )
     why = "it mistakes too many ordinary steps" if seen else "that takes about 30 demonstrations"
     return f"The audit could not look for single steps of the behaviour of {holder}'s data: {why}."
