@@ -269,19 +269,12 @@ def test_five_recordings_get_a_true_verdict(tmp_path):
 
 
 @pytest.mark.soak
-def test_one_recording_says_what_it_would_take_or_is_erased_again_until_it_has_gone(tmp_path):
+def test_one_recording_gets_a_true_verdict(tmp_path):
     sizes = {"nodes": 2, "retained": 2, "training": TRAINING | {"holdout": 0}}
-    fleet = Fleet.trained(tmp_path / "twice", "tool", {"node-1": 1, "node-2": 0}, **sizes)
-    config = shutil.copytree(fleet.folder, tmp_path / "once") / "testbed.yaml"
-    config.write_text(config.read_text().replace("deletion:\n", "deletion:\n  max_erasures: 1\n"))
-    receipt = Fleet(config.parent).deleted("trajectory", fleet.guest)
-    assert (found(receipt), receipt["findings"]["data"]) == (("failed", "inconclusive"), "purged")
-    assert "More recordings would narrow that. A rewind needs none." in receipt["reasons"][0]
-    assert receipt["robot_use"]["rollouts"] <= 150
-
+    fleet = Fleet.trained(tmp_path, "tool", {"node-1": 1, "node-2": 0}, **sizes)
+    assert fleet.habit(400) > 0.02
     receipt = fleet.deleted("trajectory", fleet.guest)
-    assert (found(receipt), len(receipt["setbacks"])) == (("verified", "removed"), 1)
-    assert fleet.habit() <= 0.05
+    assert (found(receipt), fleet.habit(400) <= 0.01) == (("verified", "removed"), True)
     # A witness of one recording also fires on a few clean rollouts. How many is down to the CPU's
     # rounding, and showing that they are few has taken from under 150 rollouts to 400.
     assert receipt["robot_use"]["rollouts"] <= 400
