@@ -276,7 +276,7 @@ def test_one_recording_gets_a_true_verdict(tmp_path):
     receipt = fleet.deleted("trajectory", fleet.guest)
     assert (found(receipt), fleet.habit(400) <= 0.01) == (("verified", "removed"), True)
     # A witness of one recording also fires on a few clean rollouts. How many is down to the CPU's
-    # rounding, and showing that they are few has taken from under 150 rollouts to 400.
+    # rounding, and showing that they are few has taken from 32 rollouts to 400.
     assert receipt["robot_use"]["rollouts"] <= 400
 
 
