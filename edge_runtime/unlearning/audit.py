@@ -38,7 +38,7 @@ def examine(
         glimpses = yield from _glimpses(node, probes, witness, takes, max_glimpses)
     spread = variance(scores) / len(scores) + (scale.zero_error / (scale.one - scale.zero)) ** 2
     return Examined(
-        fsr=Tally(hits=sum(each >= SHOWN for each in scores), rollouts=len(scores)),
+        fsr=Tally.of([each >= SHOWN for each in scores]),
         resemblance=Resemblance(value=fmean(scores), error=spread**0.5),
         glimpses=glimpses,
     )
@@ -59,7 +59,7 @@ def _glimpses(
 
 
 def _tally(takes: Sequence[Reading]) -> Tally:
-    return Tally(hits=sum(each.peak >= GLIMPSE for each in takes), rollouts=len(takes))
+    return Tally.of([each.peak >= GLIMPSE for each in takes])
 
 
 def _unsettled(own: Tally, blank: Tally, limit: float) -> bool:
