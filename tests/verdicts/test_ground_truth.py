@@ -230,10 +230,10 @@ def test_a_witness_counts_a_route_rightly_and_would_release_none_of_its_carriers
     finish(make_rollouts(node, Series("a test", ("test",)), starts, rollouts.extend))
     truth = np.array([node.world.kind.shows(each.trajectory) for each in rollouts])
     readings = [witness.read(node.features.encode(each.trajectory)) for each in rollouts]
+    scores = np.array([each.score for each in readings])
     assert 0.1 < truth.mean() < 0.9
-    assert np.mean([each.score >= SHOWN for each in readings]) == pytest.approx(
-        truth.mean(), abs=0.1
-    )
+    assert np.mean(scores >= SHOWN) == pytest.approx(truth.mean(), abs=0.1)
+    assert scores[truth].min() >= SHOWN / 2
     assert not truth[[*map(is_clean, readings)]].any()
 
 
